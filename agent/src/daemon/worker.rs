@@ -11,7 +11,7 @@ use super::pipeline::Pipeline;
 use super::systemd::{self, Heartbeat};
 use crate::model::link::{Batch, Inlet, Reporters};
 use crate::model::status::{Incident, Snapshot};
-use crate::status::{self, Asker, Request};
+use crate::status::{self, Announcer, Asker, Request};
 use crate::store;
 
 /// The longest sleep, so that a step of the wall clock is seen in silence too.
@@ -68,6 +68,7 @@ pub struct Worker {
     inlet: Inlet,
     reporters: Reporters,
     heartbeat: Heartbeat,
+    announcer: Announcer,
     batch: Batch,
 }
 
@@ -89,6 +90,7 @@ impl Worker {
             inlet: inlet.clone(),
             reporters: reporters.clone(),
             heartbeat: Heartbeat::new(),
+            announcer: Announcer::default(),
             batch: Batch::default(),
         };
         let new_epoch = handle.new_epoch.clone();
@@ -143,11 +145,21 @@ impl Worker {
                     Command::Close(sender) => return drop(sender.send(self.pipeline.close())),
                 }
             }
+            self.announce_problems();
             if self.heartbeat.wait() == Some(Duration::ZERO) {
                 self.heartbeat.beat(status::summary(&self.snapshot()));
             }
             if std::mem::replace(&mut epoch, self.pipeline.epoch()) != epoch {
                 new_epoch.notify_one();
+            }
+        }
+    }
+
+    fn announce_problems(&mut self) {
+        if self.announcer.is_due(self.clock.now().monotonic_ms.unsigned_abs()) {
+            let snapshot = self.snapshot();
+            for news in self.announcer.news(&snapshot) {
+                self.pipeline.announce_problem(news);
             }
         }
     }

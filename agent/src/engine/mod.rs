@@ -32,6 +32,8 @@ use crate::model::value::{Row, Value};
 use crate::plan::functions::Fault;
 use crate::plan::{JOURNAL_BUDGET_BYTES, Plan};
 
+const END_OF_1970_MS: i64 = 365 * 24 * 3_600_000;
+
 /// Where a row came from, for `meta()`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Meta<'a> {
@@ -74,6 +76,8 @@ pub trait Output {
     fn row(&mut self, stream: StreamId, stamp: Stamp, row: &Row);
     /// A row failed, was late or set aside, or a limit was hit. It has been counted; this is for a log.
     fn trouble(&mut self, stream: StreamId, message: &dyn Display);
+    /// A source's row goes on with a flaw, which has been counted.
+    fn doubt(&mut self, _stream: StreamId, _message: &dyn Display) {}
 }
 
 /// Names the state of one rule or rollup. The fingerprint changes with its SQL, input or time mode.
@@ -138,7 +142,10 @@ impl Engine {
         let now = self.catch_up(now, out);
         let mut counters = self.flow.streams[source].counters.borrow_mut();
         counters.rows_in += 1;
-        counters.invalid_values += row.not_finite().len() as u64;
+        if !row.not_finite().is_empty() {
+            counters.invalid_values += row.not_finite().len() as u64;
+            out.doubt(source, &"a value is NaN or infinite, and became null");
+        }
         let (mut stamp, mut has_time) = (Stamp { ms: now.wall_ms, unsynced: !now.synced }, true);
         if let Some((field, max_future_ms)) = &self.flow.plan.streams()[source].timing {
             match field.read(row) {
@@ -152,8 +159,18 @@ impl Engine {
                         ),
                     );
                 }
-                Some(ms) => stamp = Stamp { ms, unsynced: false },
-                None => has_time = false,
+                Some(ms) => {
+                    stamp = Stamp { ms, unsynced: false };
+                    if ms < END_OF_1970_MS && now.wall_ms >= END_OF_1970_MS {
+                        counters.dated_1970 += 1;
+                        out.doubt(source, &"a row is dated 1970 or before");
+                    }
+                }
+                None => {
+                    has_time = false;
+                    counters.undated += 1;
+                    out.doubt(source, &"a row has no `time_field` that can be read");
+                }
             }
         }
         drop(counters);

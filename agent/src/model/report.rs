@@ -24,6 +24,8 @@ pub enum EventKind {
     Threshold,
     Limit,
     ClockStep,
+    /// A problem of the status.
+    Problem,
 }
 
 /// A row of `weir_events`.
@@ -51,6 +53,7 @@ impl Event {
             EventKind::Threshold => "threshold",
             EventKind::Limit => "limit",
             EventKind::ClockStep => "clock_step",
+            EventKind::Problem => "problem",
         };
         let mut row = Row::new();
         row.push("kind", Value::text(kind));
@@ -79,6 +82,10 @@ pub struct StreamCounters {
     pub late: u64,
     /// Rows set aside for being over `max_future` ahead.
     pub future: u64,
+    /// Rows whose `time_field` was missing or unreadable.
+    pub undated: u64,
+    /// Rows whose time is that of a clock never set, or of seconds read as milliseconds.
+    pub dated_1970: u64,
     /// Values that an aggregate or a rollup skipped: text, NaN, a failing argument.
     pub invalid_values: u64,
     /// At the memory cap: keys evicted, or groups emitted early.

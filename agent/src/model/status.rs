@@ -73,6 +73,8 @@ pub struct StoreStatus {
     pub failed_commits: u64,
     /// Set while commits fail.
     pub error: Option<Incident>,
+    /// What needs a person, such as state that could not be read. Each is an error in the health.
+    pub errors: Vec<Incident>,
     /// What the store did by itself that a user should know, such as setting a damaged file aside.
     pub notices: Vec<Incident>,
     pub counters: Counters,
@@ -96,6 +98,20 @@ pub struct Health {
     pub changed_at: i64,
     /// Stays after a recovery.
     pub last_error: Option<Incident>,
+    /// The counters that have moved and stand for a loss, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub troubles: BTreeMap<String, Trouble>,
+}
+
+/// A counter of a link that stands for a loss.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Trouble {
+    pub count: u64,
+    /// When it last moved.
+    pub at: i64,
+    /// The latest cause, if the link raised it as a problem.
+    pub detail: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -135,7 +151,7 @@ pub struct StreamStatus {
     pub rows_in: u64,
     pub rows_out: u64,
     pub late: u64,
-    /// Undecodable messages, rows that failed evaluation, and invalid values.
+    /// Undecodable messages, and rows that failed evaluation.
     pub failed: u64,
     /// Rows that a limit kept out or threw away.
     pub dropped: u64,
@@ -144,6 +160,8 @@ pub struct StreamStatus {
     pub last_row_at: Option<i64>,
     /// The cause, with a sample of the input.
     pub last_failure: Option<Incident>,
+    /// When anything last went wrong in it.
+    pub last_trouble_at: Option<i64>,
     /// Only where the stream holds state.
     pub memory: Option<StateMemory>,
     pub counters: Counters,
@@ -174,6 +192,8 @@ pub struct SinkStatus {
     pub set_aside: u64,
     pub backlog_rows: u64,
     pub backlog_bytes: u64,
+    /// How long, at least, the oldest row has been queued since its commit or the agent's start.
+    pub backlog_wait_ms: u64,
     /// The time of the oldest row still queued.
     pub oldest_row_at: Option<i64>,
     /// How long an outage the outbox can still take at the recent rate. None while nothing flows.

@@ -1,9 +1,10 @@
 //! The snapshot in Prometheus' text format. `docs/operations.md` lists the metrics.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use super::Verdict;
-use super::problems::Severity;
+use super::problems::{Problem, Severity};
 use crate::model::status::{Counters, LinkState, LinkStatus, SinkStatus, Snapshot, StreamStatus};
 
 /// A name after `weir_`, its help, and how to read it. A name that ends in `_total` is a counter.
@@ -66,6 +67,7 @@ const SINK: &[Metric<SinkStatus>] = &[
     ("sink_rows_set_aside_total", "Rows refused for good, or too large to send.", |s| count(s.set_aside)),
     ("sink_backlog_rows", "Rows queued.", |s| count(s.backlog_rows)),
     ("sink_backlog_bytes", "Size of the rows queued.", |s| count(s.backlog_bytes)),
+    ("sink_backlog_wait_seconds", "How long the oldest row has been queued.", |s| Some(s.backlog_wait_ms as f64 / 1000.0)),
     ("sink_oldest_row_timestamp_seconds", "The time of the oldest row queued.", |s| seconds(s.oldest_row_at)),
     ("sink_outage_left_seconds", "The outage that still fits.", |s| Some(s.outage_hours_left? * 3600.0)),
 ];
@@ -80,6 +82,12 @@ pub fn render(snapshot: &Snapshot) -> String {
         (label("severity", severity.word()), count as f64)
     };
     out.family("problems", "Problems in the status.", [Severity::Error, Severity::Warning].map(of_severity));
+    let labels = |problem: &Problem| {
+        let severity = label("severity", problem.severity.word());
+        [severity, label("subject", &problem.subject), label("cause", &problem.cause)].join(",")
+    };
+    let standing: BTreeSet<String> = problems.iter().map(labels).collect();
+    out.family("problem", "A problem that stands.", standing.into_iter().map(|labels| (labels, 1.0)));
     out.group("store", AGENT, std::slice::from_ref(snapshot), |_| String::new(), |s| &s.store.counters);
     let link_labels =
         |link: &LinkStatus| [label("kind", link.kind.word()), label("link", &link.name)].join(",");

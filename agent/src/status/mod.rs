@@ -1,5 +1,7 @@
 //! Views of the status snapshot: the terminal's tables, Prometheus metrics and the page.
 
+mod announcer;
+mod counters;
 mod http;
 mod metrics;
 pub mod overview;
@@ -10,6 +12,8 @@ mod taps;
 pub mod text;
 pub mod web;
 
+pub use announcer::{Announcement, Announcer};
+pub use counters::is_loss;
 pub use problems::{Verdict, summary};
 pub use request::{Asker, Request};
 pub use taps::{Tail, TapRequest, Taps};

@@ -1,6 +1,6 @@
 //! The pipeline's side of each sink: its feed, and what it has sent and lost.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 
 use crate::daemon::setup::Setup;
 use crate::model::link::{Feed, FeedControl, Inlet};
@@ -9,6 +9,15 @@ use crate::store::{Error, Store};
 /// Roughly how far back the rate of a sink's rows is averaged.
 const RATE_MEMORY_MS: f64 = 600_000.0;
 const REPORT_PAUSE_MS: i64 = 60_000;
+/// The wait of a backlog is known to this step, for so many steps. That is past the health's limit.
+const MARK_MS: i64 = 5000;
+const MAX_MARKS: usize = 16;
+
+/// The rows before the position `end` were queued by about `at_ms`.
+struct Mark {
+    end: u64,
+    at_ms: i64,
+}
 
 #[derive(Default)]
 pub struct Delivery {
@@ -21,12 +30,31 @@ pub struct Delivery {
     reported: (u64, Option<i64>),
     recent_bytes: f64,
     recent_ms: f64,
+    marks: VecDeque<Mark>,
 }
 
 impl Delivery {
     /// The position of the first row that the receiver lacks, which the store may not know yet.
     pub fn accepted(&self) -> u64 {
         self.feed.as_ref().map_or(0, FeedControl::accepted)
+    }
+
+    /// How long the row at a position has been queued. Its own time cannot say, as a device sets that.
+    pub fn wait_ms(&self, position: u64, now_ms: i64) -> u64 {
+        let mark = self.marks.iter().find(|mark| position < mark.end);
+        mark.map_or(0, |mark| now_ms.abs_diff(mark.at_ms))
+    }
+
+    fn mark(&mut self, backlog: std::ops::Range<u64>, now_ms: i64) {
+        self.marks.retain(|mark| backlog.start < mark.end && mark.end <= backlog.end);
+        match self.marks.back_mut() {
+            Some(last) if last.end == backlog.end || now_ms - last.at_ms < MARK_MS => last.end = backlog.end,
+            _ => self.marks.push_back(Mark { end: backlog.end, at_ms: now_ms }),
+        }
+        if self.marks.len() > MAX_MARKS {
+            // The first stays, to give the whole wait of a sink that takes nothing.
+            self.marks.remove(1);
+        }
     }
 }
 
@@ -93,6 +121,7 @@ impl Deliveries {
         for (index, (sink, turnover)) in self.sinks.iter_mut().zip(turnovers).enumerate() {
             sink.recent_bytes = sink.recent_bytes * fade + turnover.added_bytes as f64;
             sink.recent_ms = sink.recent_ms * fade + elapsed_ms;
+            sink.mark(store.backlog(index), now_ms);
             sink.kept += turnover.kept;
             sink.expired += turnover.expired;
             sink.dropped += turnover.dropped;

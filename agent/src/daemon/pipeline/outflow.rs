@@ -143,6 +143,10 @@ impl Output for Outflow {
         }
     }
 
+    fn doubt(&mut self, stream: StreamId, message: &dyn Display) {
+        self.trouble(stream, message);
+    }
+
     fn trouble(&mut self, stream: StreamId, message: &dyn Display) {
         let Outlet { name, kind, tally, .. } = &mut self.outlets[stream];
         tally.troubled_at = Some(self.now.wall_ms);

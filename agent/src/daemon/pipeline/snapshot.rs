@@ -7,13 +7,14 @@ use crate::config::{Broker, Sink, Target};
 use crate::daemon::ceiling::resident_bytes;
 use crate::daemon::setup::{Setup, milliseconds};
 use crate::model::link::{self, LinkKind};
-use crate::model::report::{RollupView, StreamId};
+use crate::model::report::{RollupView, StreamCounters, StreamId};
 use crate::model::status::{
     self, Clock, ConfigStatus, Counters, Health, Incident, LinkStatus, Memory, SinkStatus, Snapshot,
-    StateMemory, StoreStatus, StreamStatus,
+    StateMemory, StoreStatus, StreamStatus, Trouble,
 };
 use crate::model::units::format_duration;
 use crate::status::text::counted;
+use crate::status::{Announcement, is_loss};
 
 /// The counters of a sink that have fields of their own in the status.
 const SENT: &str = "rows_sent";
@@ -26,7 +27,9 @@ fn counters<'a>(all: impl IntoIterator<Item = (&'a str, u64)>) -> Counters {
 impl Pipeline {
     /// As of the last turn, which was at `instant`. The count of reloads is the caller's to add.
     pub fn snapshot(&self, links: &[link::Health], instant: Instant) -> Snapshot {
-        let (now, setup, (rss_bytes, peak_rss_bytes)) = (self.out.now, &self.setup, resident_bytes());
+        let now = self.out.now;
+        let setup = &self.setup;
+        let (rss_bytes, peak_rss_bytes) = resident_bytes();
         let wall_ms = |then: Instant| now.wall_ms - milliseconds(instant.saturating_duration_since(then));
         let sinks = setup.config.sinks.iter().enumerate();
         let streams = setup.definitions().into_iter().enumerate();
@@ -50,6 +53,12 @@ impl Pipeline {
         }
     }
 
+    /// Adds a problem of the status to `weir_events`.
+    pub fn announce_problem(&mut self, Announcement { event, is_about_sink }: Announcement) {
+        let sink = self.deliveries.index_of(&event.name).filter(|_| is_about_sink);
+        self.announce(event, sink);
+    }
+
     pub fn rollup_view(&self, target: &str, keys: std::ops::Range<usize>) -> Option<RollupView> {
         self.engine.rollup_view(self.setup.plan.stream(target)?, keys, self.out.now)
     }
@@ -69,6 +78,7 @@ impl Pipeline {
             commits: self.commits,
             failed_commits: self.failure.count,
             error: self.failure.incident.clone(),
+            errors: Vec::new(),
             notices: self.replaced.clone().into_iter().chain(left_behind).chain(tight).collect(),
             counters: counters([
                 ("lost_polls", self.intake.lost.polls + self.inlet.lost()),
@@ -80,16 +90,37 @@ impl Pipeline {
     }
 
     fn stream_status(&self, id: StreamId, definition: String) -> StreamStatus {
-        let (stream, counts) = (&self.setup.plan.streams()[id], self.engine.counters(id));
+        let stream = &self.setup.plan.streams()[id];
         let tally = &self.out.outlets[id].tally;
+        let counts = self.engine.counters(id);
+        let limit_hits = counts.limit_hits();
+        // Every field is named, so that a new counter does not compile until it is in the status.
+        let StreamCounters {
+            rows_in,
+            rows_out,
+            failed,
+            late,
+            future,
+            undated,
+            dated_1970,
+            invalid_values,
+            evicted_keys,
+            dropped_values,
+            released_early,
+            waits_expired,
+            skipped_windows,
+            last_failure,
+        } = counts;
         let details = [
-            ("future", counts.future),
-            ("invalid_values", counts.invalid_values),
-            ("evicted_keys", counts.evicted_keys),
-            ("dropped_values", counts.dropped_values),
-            ("released_early", counts.released_early),
-            ("waits_expired", counts.waits_expired),
-            ("skipped_windows", counts.skipped_windows),
+            ("future", future),
+            ("undated", undated),
+            ("dated_1970", dated_1970),
+            ("invalid_values", invalid_values),
+            ("evicted_keys", evicted_keys),
+            ("dropped_values", dropped_values),
+            ("released_early", released_early),
+            ("waits_expired", waits_expired),
+            ("skipped_windows", skipped_windows),
             ("oversized", tally.oversized),
         ];
         StreamStatus {
@@ -97,17 +128,15 @@ impl Pipeline {
             kind: stream.kind,
             definition,
             inputs: self.setup.stream_names(stream.input.as_slice()),
-            rows_in: counts.rows_in,
-            rows_out: counts.rows_out,
-            late: counts.late,
-            failed: counts.failed,
-            dropped: counts.future + tally.oversized,
-            limit_hits: counts.limit_hits(),
+            rows_in,
+            rows_out,
+            late,
+            failed,
+            dropped: future + tally.oversized,
+            limit_hits,
             last_row_at: tally.last_row_at,
-            last_failure: counts
-                .last_failure
-                .zip(tally.troubled_at)
-                .map(|(message, at)| Incident { at, message }),
+            last_failure: last_failure.zip(tally.troubled_at).map(|(message, at)| Incident { at, message }),
+            last_trouble_at: tally.troubled_at,
             memory: (stream.memory_bytes > 0).then(|| StateMemory {
                 used_bytes: self.engine.state_bytes(id) as u64,
                 cap_bytes: stream.memory_bytes as u64,
@@ -130,8 +159,8 @@ impl Pipeline {
         if let Target::History(_) = sink.target {
             let (rows, bytes) = store.map_or((0, 0), |store| store.history_size(index));
             let state = if store.is_some() { status::LinkState::Up } else { status::LinkState::Down };
-            status.health =
-                Health { state, changed_at: self.configured_at, last_error: self.failure.incident.clone() };
+            let last_error = self.failure.incident.clone();
+            status.health = Health { state, changed_at: self.configured_at, last_error, ..Health::default() };
             status.sent = delivery.kept;
             status.counters =
                 counters([("rows_kept", rows), ("bytes_kept", bytes), ("rows_expired", delivery.expired)]);
@@ -139,15 +168,17 @@ impl Pipeline {
         }
         if let Some(link) = links.iter().find(|link| link.kind == LinkKind::Sink && link.name == sink.name) {
             status.health = health(link, wall_ms);
-            status.counters = counters(link.counters.iter().copied());
+            status.counters = link_counters(link);
             status.sent = status.counters.remove(SENT).unwrap_or(0);
             status.set_aside = status.counters.remove(SET_ASIDE).unwrap_or(0);
+            status.health.troubles.remove(SET_ASIDE);
         }
         if let Some(store) = store {
             let backlog = store.backlog(index);
             let first = backlog.start.max(delivery.accepted());
             status.backlog_rows = backlog.end.saturating_sub(first);
             status.backlog_bytes = store.backlog_bytes(index);
+            status.backlog_wait_ms = delivery.wait_ms(first, self.out.now.monotonic_ms);
             status.oldest_row_at = store.time_at(index, first);
             let rate = self.outage_bytes_an_hour(index);
             status.outage_hours_left = (rate >= 1.0).then(|| store.outbox_room_bytes() as f64 / rate);
@@ -194,7 +225,20 @@ fn describe(target: &Target) -> (&'static str, String) {
 
 fn health(link: &link::Health, wall_ms: WallMs) -> Health {
     let last_error = link.last_error.clone().map(|(at, message)| Incident { at: wall_ms(at), message });
-    Health { state: link.state, changed_at: wall_ms(link.since), last_error }
+    let mut health =
+        Health { state: link.state, changed_at: wall_ms(link.since), last_error, ..Health::default() };
+    for counter in &link.counters {
+        if counter.count > 0 && (counter.detail.is_some() || is_loss(counter.name)) {
+            let at = wall_ms(counter.moved_at);
+            let trouble = Trouble { count: counter.count, at, detail: counter.detail.clone() };
+            health.troubles.insert(counter.name.into(), trouble);
+        }
+    }
+    health
+}
+
+fn link_counters(link: &link::Health) -> Counters {
+    counters(link.counters.iter().map(|counter| (counter.name, counter.count)))
 }
 
 fn link_status(setup: &Setup, link: &link::Health, wall_ms: WallMs) -> Option<LinkStatus> {
@@ -232,6 +276,6 @@ fn link_status(setup: &Setup, link: &link::Health, wall_ms: WallMs) -> Option<Li
         streams,
         health: health(link, wall_ms),
         last_reading_at: link.last_reading.map(wall_ms),
-        counters: counters(link.counters.iter().copied()),
+        counters: link_counters(link),
     })
 }

@@ -42,19 +42,32 @@ pub struct Health {
     pub since: Instant,
     pub last_error: Option<(Instant, String)>,
     pub last_reading: Option<Instant>,
-    pub counters: Vec<(&'static str, u64)>,
-    /// For each counter that has been logged: when.
-    warned: Vec<(&'static str, Instant)>,
+    pub counters: Vec<Counter>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Counter {
+    pub name: &'static str,
+    pub count: u64,
+    pub moved_at: Instant,
+    /// The latest cause given to [`Reporter::problem`].
+    pub detail: Option<String>,
+    logged_at: Option<Instant>,
 }
 
 impl Health {
-    fn count(&mut self, counter: &'static str, amount: u64) -> u64 {
-        let index = self.counters.iter().position(|(name, _)| *name == counter).unwrap_or_else(|| {
-            self.counters.push((counter, 0));
+    fn count(&mut self, name: &'static str, amount: u64) -> &mut Counter {
+        let now = Instant::now();
+        let index = self.counters.iter().position(|counter| counter.name == name).unwrap_or_else(|| {
+            self.counters.push(Counter { name, count: 0, moved_at: now, detail: None, logged_at: None });
             self.counters.len() - 1
         });
-        self.counters[index].1 += amount;
-        self.counters[index].1
+        let counter = &mut self.counters[index];
+        if amount > 0 {
+            counter.count += amount;
+            counter.moved_at = now;
+        }
+        counter
     }
 }
 
@@ -80,7 +93,6 @@ impl Reporters {
             last_error: None,
             last_reading: None,
             counters: Vec::new(),
-            warned: Vec::new(),
         }));
         let mut all = lock(&self.all);
         all.retain(|known| known.strong_count() > 0);
@@ -109,17 +121,22 @@ impl Reporter {
             LinkState::Starting => "is up".into(),
             LinkState::Down => format!("is up again after {} s", health.since.elapsed().as_secs()),
         };
-        (health.state, health.since) = (LinkState::Up, Instant::now());
-        let (noun, name) = (health.kind.noun(), &health.name);
+        health.state = LinkState::Up;
+        health.since = Instant::now();
+        let noun = health.kind.noun();
+        let name = &health.name;
         tracing::info!("{noun} {} {detail}", printable(name));
         self.inlet.link_event(health.kind, name, true, &format!("{noun} {name} {detail}"));
     }
 
     /// The link does not work. Only a change is logged and makes an event; the status shows the latest cause.
     pub fn down(&self, cause: impl Display) {
-        let (mut health, cause, now) = (lock(&self.health), tidy(cause), Instant::now());
+        let cause = tidy(cause);
+        let now = Instant::now();
+        let mut health = lock(&self.health);
         if health.state != LinkState::Down {
-            (health.state, health.since) = (LinkState::Down, now);
+            health.state = LinkState::Down;
+            health.since = now;
             health.count("outages", 1);
             tracing::warn!("{} {} is down: {cause}", health.kind.noun(), printable(&health.name));
             self.inlet.link_event(health.kind, &health.name, false, &cause);
@@ -133,22 +150,24 @@ impl Reporter {
     }
 
     /// Adds to a counter, named in snake case. An amount of 0 makes it show before it first moves.
+    /// `status/counters.rs` must say what it means for the health.
     pub fn count(&self, counter: &'static str, amount: u64) {
         lock(&self.health).count(counter, amount);
     }
 
-    /// Counts something that went wrong while the link stays up, and logs it once a minute at most.
+    /// Counts something that went wrong while the link stays up. It becomes a warning in the health
+    /// and a row of `weir_events`, and is logged once a minute at most.
     pub fn problem(&self, counter: &'static str, amount: u64, detail: impl Display) {
-        let (mut health, detail, now) = (lock(&self.health), tidy(detail), Instant::now());
-        let total = health.count(counter, amount);
-        health.warned.retain(|(_, at)| now.duration_since(*at) < WARNING_PAUSE);
-        if !health.warned.iter().any(|(name, _)| *name == counter) {
-            health.warned.push((counter, now));
-            tracing::warn!(
-                "{} {}: {detail} ({counter}: {total})",
-                health.kind.noun(),
-                printable(&health.name)
-            );
+        let detail = tidy(detail);
+        let now = Instant::now();
+        let mut health = lock(&self.health);
+        let entry = health.count(counter, amount);
+        entry.detail = Some(detail.clone());
+        if entry.logged_at.is_none_or(|at| now.duration_since(at) >= WARNING_PAUSE) {
+            entry.logged_at = Some(now);
+            let total = entry.count;
+            let name = printable(&health.name);
+            tracing::warn!("{} {name}: {detail} ({counter}: {total})", health.kind.noun());
         }
         health.last_error = Some((now, detail));
     }

@@ -1,0 +1,114 @@
+//! What each counter means for the health.
+//!
+//! A counter of a stream or of the store that is not listed here is taken for a loss, and so is any
+//! that a link raises with `Reporter::problem`. A test makes sure that the rest are listed.
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Meaning {
+    /// Nothing was lost, or the config asked for it, or another counter has the loss.
+    Harmless,
+    /// A warning while it goes on, and for a while after. The words follow the count.
+    Passing(&'static str),
+    /// A warning until the agent restarts.
+    Lasting(&'static str),
+    /// A field of the status has the same loss, and is judged in its place.
+    InField,
+}
+
+use Meaning::{Harmless, InField, Lasting, Passing};
+
+#[rustfmt::skip]
+const COUNTERS: &[(&str, Meaning)] = &[
+    // The store.
+    ("lost_polls", Lasting("lost before a commit")),
+    ("lost_messages", Lasting("lost before a commit")),
+    ("dropped_rows_of_removed_sinks", Lasting("dropped to make room")),
+    ("redelivered_messages", Harmless),
+    // Streams.
+    ("future", Lasting("dated past `max_future`, and set aside; check the device's clock")),
+    ("undated", Passing("had no `time_field` that could be read; check it and `time_format`")),
+    ("dated_1970", Passing("dated 1970 or before; check the device's clock and `time_format`")),
+    ("invalid_values", Passing("could not be used, and became null or were skipped")),
+    ("skipped_windows", Passing("empty results were left out after a jump in time")),
+    ("oversized", Lasting("dropped as too large")),
+    ("evicted_keys", InField),
+    ("dropped_values", InField),
+    ("released_early", InField),
+    ("waits_expired", Harmless),
+    // Any link. While it is down, its state is the problem.
+    ("outages", Harmless),
+    // Brokers.
+    ("messages", Harmless),
+    ("retained_skipped", Harmless),
+    ("unmatched", Passing("came on a topic that no source takes, and were dropped")),
+    ("subscriptions_refused", InField),
+    // Buses and devices. A request that fails makes its poll partial, or its device down.
+    ("polls", Harmless),
+    ("polls_failed", InField),
+    ("polls_skipped", InField),
+    ("polls_partial", Passing("lacked some fields")),
+    ("relapses", Passing("outages came soon after others")),
+    ("overruns", Passing("polls were skipped")),
+    ("stray_replies", Passing("were discarded")),
+    ("port_errors", InField),
+    ("timeouts", InField),
+    ("crc_errors", InField),
+    ("bad_replies", InField),
+    ("exceptions", InField),
+    ("doubtful_replies", InField),
+    // Sinks.
+    ("rows_sent", Harmless),
+    ("set_aside", InField),
+    ("denied", InField),
+    ("batches_split", Harmless),
+    // A broker that passes rows to a rule engine or a database says this of every one.
+    ("no_subscribers", Harmless),
+    ("rows_kept", Harmless),
+    ("bytes_kept", Harmless),
+    ("rows_expired", Harmless),
+];
+
+/// What is assumed of a counter that nobody has explained.
+pub const UNEXPLAINED: Meaning = Lasting("so far");
+
+pub fn meaning(counter: &str) -> Option<Meaning> {
+    let entry = COUNTERS.iter().find(|(name, _)| *name == counter);
+    entry.map(|(_, meaning)| *meaning)
+}
+
+/// Whether the health warns of a counter that a link raises with no cause.
+pub fn is_loss(counter: &str) -> bool {
+    matches!(meaning(counter), Some(Passing(_) | Lasting(_)))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::path::Path;
+
+    use super::*;
+
+    /// The names that the code under `folder` gives to `Reporter::count`.
+    fn counted_in(folder: &Path, names: &mut Vec<String>) {
+        for entry in fs::read_dir(folder).unwrap() {
+            let path = entry.unwrap().path();
+            if path.is_dir() {
+                counted_in(&path, names);
+            } else if path.extension().is_some_and(|extension| extension == "rs") {
+                let code: String = fs::read_to_string(&path).unwrap().split_whitespace().collect();
+                for call in code.split(concat!("reporter.count", "(\"")).skip(1) {
+                    names.extend(call.split('"').next().map(String::from));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn every_counter_of_a_link_has_been_judged() {
+        let mut names = Vec::new();
+        counted_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), &mut names);
+        assert!(names.iter().any(|name| name == "rows_sent"), "the search finds no counters");
+        names.retain(|name| meaning(name).is_none());
+        assert!(names.is_empty(), "list {names:?} in COUNTERS, or raise them with `Reporter::problem`");
+    }
+}
