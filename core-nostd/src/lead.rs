@@ -196,9 +196,14 @@ impl<K: Key, V: Datum, S: Storage> Lead<K, V, S> {
             }
         }
         let Filing { default: value, ignore_null, expiry } = filing;
-        let (queue, number) = (&mut queues.0[usize::from(ignore_null)], self.first + self.waiting() as u64);
-        queue.alike_from = if expiry == Expiry::Same { queue.alike_from } else { number };
-        queue.ordered_from = if expiry == Expiry::Unrelated { number } else { queue.ordered_from };
+        let queue = &mut queues.0[usize::from(ignore_null)];
+        let number = self.first + self.waiting() as u64;
+        if expiry != Expiry::Same {
+            queue.alike_from = number;
+        }
+        if expiry == Expiry::Unrelated {
+            queue.ordered_from = number;
+        }
         self.enqueue(queue, number);
         let target = queue.matches.saturating_add(self.offset);
         self.partitions.update(partition, |_, saved| *saved = queues);

@@ -1,9 +1,18 @@
 //! Streaming operators whose memory is bounded before they start.
 //!
-//! There is no allocator, I/O or clock here. The caller passes time in, and chooses the [`Storage`]:
-//! [`Inline`] on a microcontroller, or a growable vector under a limit in bytes on a gateway. Every
-//! operator is saved and restored through serde, reports its bytes through [`Held`], and adds what
-//! a limit has cost to [`Losses`].
+//! There is no allocator, I/O or clock here: the caller passes time in.
+//!
+//! # On a microcontroller
+//!
+//! Start with [`firmware`]. It has lag, LEAD, a tumbling window, a rollup and run-length encoding
+//! over `f32` or integers, each with its own capacities and a `const` constructor.
+//!
+//! # The general operators
+//!
+//! The other modules are what the weir agent runs: every kind of window and aggregate, over values of
+//! any type. The caller chooses their [`Storage`], which is a growable vector under a limit in bytes,
+//! or [`Inline`]. Each is saved and restored through serde, reports its bytes through [`Held`], and
+//! adds what a limit has cost to [`Losses`].
 //!
 //! The saved form is positional and carries no version of its own. Store it with one, and with a
 //! checksum.
@@ -12,6 +21,7 @@
 
 pub mod aggregate;
 pub mod analytic;
+pub mod firmware;
 pub mod interval;
 pub mod lead;
 mod sketch;

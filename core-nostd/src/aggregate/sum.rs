@@ -23,6 +23,9 @@ enum Kind {
 }
 
 impl Sum {
+    pub(crate) const EMPTY: Sum =
+        Sum { count: 0, integers: (0, 0), floats: 0.0, residue: 0.0, kind: Kind::Int };
+
     /// Adds a number.
     #[inline]
     pub fn add(&mut self, number: Number) {

@@ -25,6 +25,8 @@ pub struct Arle {
 }
 
 impl Arle {
+    pub(crate) const EMPTY: Arle = Arle { run: Summary::EMPTY, first: 0.0, previous: 0.0 };
+
     /// Adds a value, and returns the run that it ended, if any. `tolerance` is a percentage.
     pub fn push(&mut self, value: Number, timestamp: i64, tolerance: f64) -> Option<Summary> {
         let float = value.to_f64();
@@ -47,6 +49,7 @@ impl Arle {
 
     /// Ends the open run, if there is one.
     pub fn end(&mut self) -> Option<Summary> {
-        Some(core::mem::take(&mut self.run)).filter(|run| run.sum.count() > 0)
+        let run = core::mem::take(&mut self.run);
+        if run.sum.count() > 0 { Some(run) } else { None }
     }
 }

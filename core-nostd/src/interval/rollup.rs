@@ -96,7 +96,9 @@ impl<S: Storage> Series<S> {
             (Some(value), Some(tolerance)) => self.arle.push(value, reading.timestamp, tolerance),
             _ => self.arle.end(),
         };
-        ended.into_iter().for_each(|run| report(Report::Summary(reading.arrival, run)));
+        if let Some(run) = ended {
+            report(Report::Summary(reading.arrival, run));
+        }
         let Some(value) = reading.value else { return };
         if self.ring.last().is_none_or(|last| last.start != start) {
             let horizon = oldest_start(start, settings);
@@ -118,7 +120,9 @@ impl<S: Storage> Series<S> {
         self.ring.update(self.ring.len().wrapping_sub(1), |last| {
             if last.start == start {
                 let summary = if settings.arle_tolerance.is_some() { run } else { Some(last.summary) };
-                summary.into_iter().for_each(|summary| report(Report::Summary(time, summary)));
+                if let Some(summary) = summary {
+                    report(Report::Summary(time, summary));
+                }
                 last.check([Threshold::Avg, Threshold::Count], settings, &mut report);
             }
         });
@@ -199,8 +203,11 @@ impl<K: Key, S: Storage> Rollup<K, S> {
         let first_unclosed =
             self.latest.map(|latest| latest + if self.is_open { 0 } else { settings.interval_ms });
         let start = floor_to(reading.arrival, settings.interval_ms).max(first_unclosed.unwrap_or(i64::MIN));
-        (self.latest, self.is_open) = (Some(start), true);
-        let (report, horizon) = (core::cell::RefCell::new(report), oldest_start(start, settings));
+        self.latest = Some(start);
+        self.is_open = true;
+        let horizon = oldest_start(start, settings);
+        // Both the eviction and the addition below report.
+        let report = core::cell::RefCell::new(report);
         let room = &mut Room {
             limit: settings.limit_bytes,
             losses,
@@ -223,7 +230,8 @@ impl<K: Key, S: Storage> Rollup<K, S> {
     pub fn advance(&mut self, now: i64, settings: &Settings, mut report: impl FnMut(&K, Report)) {
         let Some(end) = self.deadline(settings).filter(|end| now >= *end) else { return };
         self.is_open = false;
-        let (start, mut next) = (end - settings.interval_ms, self.series.oldest());
+        let start = end - settings.interval_ms;
+        let mut next = self.series.oldest();
         while let Some(handle) = next {
             next = self.series.newer(handle);
             let is_spent = self.series.update(handle, |key, series| {

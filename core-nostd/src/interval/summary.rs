@@ -20,22 +20,29 @@ pub struct Summary {
 
 impl Default for Summary {
     fn default() -> Self {
-        Summary {
-            sum: Sum::default(),
-            min: Number::ZERO,
-            max: Number::ZERO,
-            earliest: i64::MAX,
-            latest: i64::MIN,
-        }
+        Summary::EMPTY
     }
 }
 
 impl Summary {
-    pub(super) fn add(&mut self, value: Number, timestamp: i64) {
-        let is_first = self.sum.count() == 0;
-        (self.min, self.max) =
-            if is_first { (value, value) } else { (self.min.min(value), self.max.max(value)) };
-        (self.earliest, self.latest) = (self.earliest.min(timestamp), self.latest.max(timestamp));
+    pub(crate) const EMPTY: Summary = Summary {
+        sum: Sum::EMPTY,
+        min: Number::ZERO,
+        max: Number::ZERO,
+        earliest: i64::MAX,
+        latest: i64::MIN,
+    };
+
+    pub(crate) fn add(&mut self, value: Number, timestamp: i64) {
+        if self.sum.count() == 0 {
+            self.min = value;
+            self.max = value;
+        } else {
+            self.min = self.min.min(value);
+            self.max = self.max.max(value);
+        }
+        self.earliest = self.earliest.min(timestamp);
+        self.latest = self.latest.max(timestamp);
         self.sum.add(value);
     }
 
@@ -97,7 +104,7 @@ impl Thresholds {
         [self.min, self.max, self.avg, self.count][threshold as usize]
     }
 
-    pub(super) fn check(&self, threshold: Threshold, summary: &Summary) -> Option<Breach> {
+    pub(crate) fn check(&self, threshold: Threshold, summary: &Summary) -> Option<Breach> {
         let limit = self.limit(threshold)?;
         let value = match threshold {
             Threshold::Min => summary.min,

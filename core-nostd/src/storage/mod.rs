@@ -35,6 +35,9 @@ pub trait Buffer<T>: Default + DerefMut<Target = [T]> {
 }
 
 /// Storage in `heapless` vectors of `N` items each.
+///
+/// The one `N` sizes every level of an operator, so a [`Window`](crate::window::Window) takes megabytes
+/// at 16. The types in [`firmware`](crate::firmware) have a capacity for each level instead.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Inline<const N: usize>;
 

@@ -100,8 +100,14 @@ impl<K, T, S: Storage> Table<K, T, S> {
     }
 
     fn join(&mut self, older: u32, newer: u32) {
-        *self.slots.get_mut(older as usize).map_or(&mut self.oldest, |slot| &mut slot.newer) = newer;
-        *self.slots.get_mut(newer as usize).map_or(&mut self.newest, |slot| &mut slot.older) = older;
+        match self.slots.get_mut(older as usize) {
+            Some(slot) => slot.newer = newer,
+            None => self.oldest = newer,
+        }
+        match self.slots.get_mut(newer as usize) {
+            Some(slot) => slot.older = older,
+            None => self.newest = older,
+        }
     }
 
     fn link_as_newest(&mut self, at: u32) {
@@ -223,7 +229,8 @@ impl<K: Key, T: Held, S: Storage> Table<K, T, S> {
         }
     }
 
-    /// From here on each entry in use gives up its shortcuts, so that one key's do not cost another its rows.
+    /// Above seven eighths of the limit, entries drop what they keep only for speed. Otherwise one key's
+    /// cached totals could force another key's rows out.
     #[inline]
     fn is_nearly_full(&self, limit: usize) -> bool {
         self.heap_bytes() > limit - limit / 8

@@ -99,6 +99,7 @@ pub struct Losses {
 }
 
 /// What a block of `bytes` costs from a general-purpose allocator, with its header and padding.
+#[doc(hidden)]
 pub const fn block_bytes(bytes: usize) -> usize {
     if bytes == 0 { 0 } else { (bytes + 16).next_multiple_of(16) }
 }

@@ -27,7 +27,10 @@ impl Period {
     }
 
     /// Given where a window of this length starts, the earliest start that a later one can have.
-    /// Several days are cut back to a short month's last, and each begins that day again.
+    ///
+    /// With months, a later window can start earlier. One month before 30 March at 23:00 is 28 February
+    /// at 23:00, and one month before 31 March at 01:00 is 28 February at 01:00. So a start on the last
+    /// day of a month promises only that day's midnight.
     pub(crate) fn earliest_start_from(self, start: i64) -> i64 {
         let day = start.div_euclid(DAY_MS);
         let is_cut_back =

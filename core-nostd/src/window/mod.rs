@@ -1,5 +1,6 @@
 //! Windows: aggregates for each key over spans of time or runs of rows.
 
+mod capacity;
 mod deadlines;
 mod grid;
 mod groups;
@@ -13,6 +14,7 @@ mod width;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::capacity::CapacityError;
 pub use self::layout::{Lattice, Layout};
 pub use self::range::Range;
 pub use self::shape::{Bounds, Ending, GridShape, Shape, WidthShape};
@@ -159,6 +161,7 @@ enum Kind<V: Datum, S: Storage> {
 }
 
 /// The least limit with which a window or a [`Range`] can hold one key.
+#[doc(hidden)]
 pub fn bytes_for_one_key<V: Datum, S: Storage>(aggregates: &[Aggregate]) -> usize {
     let sketches: usize = aggregates.iter().map(Aggregate::sketch_bytes::<V>).sum();
     let slice = block_bytes(aggregates.len() * size_of::<Accumulator<V, S>>()) + sketches;
@@ -167,7 +170,7 @@ pub fn bytes_for_one_key<V: Datum, S: Storage>(aggregates: &[Aggregate]) -> usiz
 }
 
 impl<V: Datum, S: Storage> Window<V, S> {
-    /// A window with no rows.
+    /// A window with no rows. On inline storage, prefer [`try_new`](Self::try_new).
     pub fn new(shape: &Shape) -> Self {
         let kind = match shape {
             Shape::Grid(_) => Kind::Grid(Default::default()),

@@ -16,15 +16,17 @@ use crate::{Datum, Held, Ring, Storage};
 /// | front: each holds itself and the rest of the front | sealed: merged into `back` | open |
 /// ```
 ///
-/// A sketch for each row would take too much memory, so its cells hold their own slice alone. It has
-/// a partial result only for every so many slices of the front, a *mark*, and uses `back` only once that
-/// many are sealed behind the front.
+/// Sketches are too large to keep a running total in every slice of the front, so a sketch's cell holds
+/// its own slice alone. Running totals are kept only at every [`stride`] slices, and are called *marks*.
+/// A result merges the cells up to the next mark, then that mark, then the sealed slices. Those are
+/// merged one by one until there are more than a stride of them, and from then on into `back`.
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
 pub(super) struct Track<V: Datum, S: Storage> {
     slices: Ring<Slice, S>,
     cells: Ring<Accumulator<V, S>, S>,
-    /// A cell for each aggregate, and then the same for each mark. Mark n holds the front's last n strides.
+    /// Rows of one cell for each aggregate. Row 0 is the total of the sealed slices behind the front.
+    /// Row n is mark n: the total of the last n strides of the front.
     back: Ring<Accumulator<V, S>, S>,
     front: u32,
     /// The end of the sealed slices.
@@ -276,14 +278,18 @@ impl<V: Datum, S: Storage> Track<V, S> {
 
     /// How many slices lie before `position`. Mostly none, since they have been dropped.
     pub fn count_before(&self, position: i64) -> usize {
-        let (mut low, mut high) = (
-            0,
-            if self.first().is_some_and(|first| first.position < position) { self.slices.len() } else { 0 },
-        );
+        if self.first().is_none_or(|first| first.position >= position) {
+            return 0;
+        }
+        let mut low = 0;
+        let mut high = self.slices.len();
         while low < high {
             let middle = low.midpoint(high);
-            let is_before = self.slices.get(middle).is_some_and(|slice| slice.position < position);
-            (low, high) = if is_before { (middle + 1, high) } else { (low, middle) };
+            if self.slices.get(middle).is_some_and(|slice| slice.position < position) {
+                low = middle + 1;
+            } else {
+                high = middle;
+            }
         }
         low
     }

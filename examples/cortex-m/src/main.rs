@@ -1,4 +1,4 @@
-//! LEAD, the interval ring and ARLE on a Cortex-M3, in `heapless` storage and with no allocator.
+//! The operators of `weir_core::firmware` on a Cortex-M3, with no allocator.
 //!
 //! With `rustup target add thumbv7m-none-eabi` and QEMU installed, `cargo run --release` runs it.
 #![no_std]
@@ -7,12 +7,11 @@
 use cortex_m_rt::entry;
 use cortex_m_semihosting::{debug, hprintln};
 use panic_semihosting as _;
-use weir_core::interval::{Arle, Reading, Report, Rollup, Settings, Summary, Thresholds};
-use weir_core::lead::Lead;
-use weir_core::{Inline, Losses, Number};
+use weir_core::firmware::{Arle, Error, Figures, Lag, Lead, LeadRow, Rollup, Tumbling};
+use weir_core::interval::Thresholds;
 
 /// The second, the pump and its pressure in kPa. Pump 2 falls silent after two readings.
-const READINGS: [(i64, i64, i64); 10] = [
+const READINGS: [(i64, u8, i16); 10] = [
     (0, 1, 200),
     (20, 2, 204),
     (40, 1, 202),
@@ -27,80 +26,104 @@ const READINGS: [(i64, i64, i64); 10] = [
 
 #[entry]
 fn main() -> ! {
-    next_pressure_of_each_pump();
-    ring_of_minutes();
-    runs_within_five_percent();
+    for example in [minutes_of_each_pump, rise_of_each_pump, next_of_each_pump, ring_of_minutes, runs] {
+        example().expect("the readings fit");
+    }
     debug::exit(debug::EXIT_SUCCESS);
     unreachable!("the emulator has stopped")
 }
 
+const _: () = assert!(size_of::<Tumbling<u8, f32, 16>>() < 4096);
+
+/// The minimum, maximum and mean in bar, for each minute and up to 16 pumps.
+fn minutes_of_each_pump() -> Result<(), Error> {
+    let mut window = const { Tumbling::<u8, f32, 16>::new(60_000) };
+    for (second, pump, kpa) in READINGS {
+        window.push(pump, second * 1000, f32::from(kpa) / 100.0, |minute| {
+            let bar = minute.figures;
+            hprintln!("pump {}: min {}, max {}, mean {:.2}", minute.key, bar.min(), bar.max(), bar.mean());
+        })?;
+    }
+    Ok(())
+}
+
+/// `kpa - lag(kpa) OVER (PARTITION BY pump)`, with room for one pump only.
+fn rise_of_each_pump() -> Result<(), Error> {
+    let mut lag = Lag::<u8, i16, 1, 1>::new();
+    for &(second, pump, kpa) in &READINGS[..3] {
+        match lag.push(pump, kpa) {
+            Ok(Some(previous)) => hprintln!("lag {} s, pump {}: {:+}", second, pump, kpa - previous),
+            Ok(None) => {}
+            Err(error) => hprintln!("lag {} s, pump {}: {}", second, pump, error),
+        }
+    }
+    Ok(())
+}
+
 /// `lead(kpa) OVER (PARTITION BY pump)`, with room for four waiting rows.
-fn next_pressure_of_each_pump() {
-    type Pressures = Lead<Number, Option<Number>, Inline<4>>;
-    let mut lead = Pressures::new(1);
-    // Results come out in the order in which the rows went in.
-    let mut rows = READINGS.iter();
-    let mut release = |lead: &mut Pressures| {
-        let (next, (second, pump, _)) = lead.release().zip(rows.next()).expect("a row is waiting");
-        match next {
-            Some(kpa) => hprintln!("lead {} s, pump {}: {}", second, pump, kpa.to_f64()),
-            None => hprintln!("lead {} s, pump {}: none", second, pump),
-        }
+fn next_of_each_pump() -> Result<(), Error> {
+    let show = |row: LeadRow<u8, (i64, i16)>| match row.lead {
+        Some((_, kpa)) => hprintln!("lead {} s, pump {}: {}", row.value.0, row.key, kpa),
+        None => hprintln!("lead {} s, pump {}: none", row.value.0, row.key),
     };
-    for (_, pump, kpa) in READINGS {
-        // When the queue is full, the oldest row leaves with its default. No row is lost.
-        while lead.push(&Number::exact(pump), Some(Number::exact(kpa)), None).is_err() {
-            release(&mut lead);
+    let mut lead = Lead::<_, _, 4>::new(1);
+    for (second, pump, kpa) in READINGS {
+        if lead.push(pump, (second, kpa)).is_err() {
+            // The oldest row leaves without its later value. No row is lost.
+            show(lead.release().expect("it is full"));
+            lead.push(pump, (second, kpa))?;
         }
-        while lead.is_ready() {
-            release(&mut lead);
+        while let Some(row) = lead.pop_ready() {
+            show(row);
         }
     }
-    while lead.waiting() > 0 {
-        release(&mut lead);
+    while let Some(row) = lead.release() {
+        show(row);
     }
+    Ok(())
 }
 
-fn ring_of_minutes() {
-    let settings = Settings {
-        interval_ms: 60_000,
-        intervals: 4,
-        arle_tolerance: None,
-        thresholds: Thresholds { max: Some(250.0), ..Thresholds::default() },
-        limit_bytes: usize::MAX,
-    };
-    let mut rollup = Rollup::<(), Inline<4>>::default();
-    let mut now = 0;
+/// The last four minutes of both pumps together.
+fn ring_of_minutes() -> Result<(), Error> {
+    let thresholds = Thresholds { max: Some(250.0), ..Thresholds::default() };
+    let mut rollup = Rollup::<(), i16, 1, 4>::new(60_000);
     for (second, _, kpa) in READINGS {
-        now = second * 1000;
-        let reading = Reading { arrival: now, timestamp: now, value: Some(Number::exact(kpa)) };
-        rollup.push(&(), reading, &settings, &mut Losses::default(), |_, report| match report {
-            Report::Summary(_, minute) => show(format_args!("closed"), &minute),
-            Report::Breach(breach) => hprintln!("breach {}: {}", breach.threshold.name(), breach.value),
-        });
+        rollup.push((), second * 1000, kpa, |minute| {
+            show("closed", minute.figures);
+            for breach in minute.figures.breaches(&thresholds) {
+                hprintln!("breach {}: {}", breach.threshold.name(), breach.value);
+            }
+        })?;
     }
-    for (age, interval) in rollup.intervals(&(), now, &settings) {
-        show(format_args!("ring[{age}]"), &interval.summary);
+    for minute in rollup.intervals(()) {
+        show("ring", minute.figures);
     }
+    Ok(())
 }
 
-fn runs_within_five_percent() {
-    let mut arle = Arle::default();
-    let ended = READINGS.map(|(second, _, kpa)| arle.push(Number::exact(kpa), second * 1000, 5.0));
-    for run in ended.iter().chain([&arle.end()]).flatten() {
-        show(format_args!("run"), run);
+/// Runs of readings within five percent.
+fn runs() -> Result<(), Error> {
+    let mut arle = Arle::new(5.0);
+    for (second, _, kpa) in READINGS {
+        if let Some(run) = arle.push(second * 1000, kpa)? {
+            show("run", run);
+        }
     }
+    if let Some(run) = arle.finish() {
+        show("run", run);
+    }
+    Ok(())
 }
 
-fn show(label: core::fmt::Arguments, summary: &Summary) {
+fn show(label: &str, figures: Figures<i16>) {
     hprintln!(
         "{} {}..{} s: count {}, min {}, mean {}, max {}",
         label,
-        summary.earliest / 1000,
-        summary.latest / 1000,
-        summary.sum.count(),
-        summary.min.to_f64(),
-        summary.mean().map_or(f64::NAN, Number::to_f64),
-        summary.max.to_f64(),
+        figures.earliest_ms() / 1000,
+        figures.latest_ms() / 1000,
+        figures.count(),
+        figures.min(),
+        figures.mean(),
+        figures.max(),
     );
 }
