@@ -22,7 +22,9 @@ def test_a_config_as_windows_saves_it(rig, encoding):
     agent = Agent(rig, BROKER, SOURCE, '[rule.r]\nsql = """\nSELECT a\nFROM s"""')
     clean = agent.command("check").stdout
     agent.config.write_bytes(agent.config.read_text().replace("\n", "\r\n").encode(encoding))
-    assert agent.command("check").stdout == clean
+    check = agent.command("check")
+    assert check.stdout == clean
+    assert (f"{agent.config} is not UTF-8" in check.stderr) == (encoding != "utf-8-sig")
 
 
 def test_conf_d_is_merged_and_a_name_defined_twice_shows_both_places(rig):

@@ -92,6 +92,22 @@ def test_slips_in_names_and_times_get_a_hint():
     assert (from_lines(done.stdout), done.stderr) == ([{"t": 1741680000000}], "")
 
 
+@pytest.mark.parametrize(
+    ("encoding", "flags", "warns"),
+    [
+        ("cp1252", (), True),
+        ("utf-16", (), False),
+        ("utf-16-le", ("--encoding", "utf-16le"), False),
+        ("cp1250", ("--encoding", "windows-1250"), False),
+    ],
+)
+def test_an_encoding_is_named_or_its_guess_is_told(rig, encoding, flags, warns):
+    (rig.dir / "in.csv").write_text("room;t\nKüche;21 °C\n", encoding=encoding)
+    done = weir("query", "-i", rig.dir / "in.csv", *flags, "SELECT * FROM x")
+    assert from_lines(done.stdout) == [{"room": "Küche", "t": "21 °C"}]
+    assert ("was read as windows-1252" in done.stderr) == warns
+
+
 def test_csv_output_keeps_text_as_text_and_reads_back():
     rows = [{"a": "=1+1", "b": -2.5}, {"a": 'x,"y"\nz', "c": True}]
     csv = weir("query", "--format", "csv", "SELECT * FROM x", input=to_lines(rows)).stdout

@@ -1,4 +1,4 @@
-//! What the targets in `fuzz/` run. Compiled only for fuzzing. A panic is a finding.
+//! The targets of `fuzz/run`. Compiled only for fuzzing. A panic is a finding.
 
 use std::convert::Infallible;
 use std::fmt::Display;
@@ -10,19 +10,47 @@ use crate::config;
 use crate::daemon::Seen;
 use crate::engine::{Engine, Output, Record, Stamp};
 use crate::model::columns::Columns;
-use crate::model::json;
+use crate::model::diagnostic::SourceText;
 use crate::model::link::Records;
 use crate::model::report::{StreamId, StreamKind};
 use crate::model::spec::{RuleSpec, SourceSpec, Spec, argument};
 use crate::model::time::{Now, TimeField, TimeFormat};
 use crate::model::value::{Row, Value};
+use crate::model::{encoding, json};
 use crate::plan::Plan;
+use crate::recording::{CsvOptions, Next, Recording, csv};
 use crate::sink::format::postcard;
+
+pub type Target = fn(&[u8]);
+
+/// A new target is a function and a line here.
+const TARGETS: &[(&str, Target)] = &[
+    // In the order of the alphabet.
+    ("config", config),
+    ("csv", csv),
+    ("payload", payload),
+    ("recording", recording),
+    ("sql", sql),
+    ("state", state),
+];
+
+/// The target that `WEIR_FUZZ` names.
+pub fn chosen_target() -> Target {
+    let wanted = std::env::var("WEIR_FUZZ").unwrap_or_default();
+    TARGETS.iter().find(|(name, _)| *name == wanted).expect("WEIR_FUZZ names a target").1
+}
+
+static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+    let folder = std::env::temp_dir().join(format!("weir-fuzz-{}", std::process::id()));
+    std::fs::create_dir(&folder).expect("a scratch folder");
+    folder
+});
 
 const START_MS: i64 = 1_714_982_400_000;
 
 /// A query over the stream `demo`, and then its input, a payload a line.
-pub fn sql(text: &str) {
+fn sql(bytes: &[u8]) {
+    let Ok(text) = str::from_utf8(bytes) else { return };
     let (query, payloads) = text.split_once('\n').unwrap_or((text, ""));
     for time_field in [None, Some(TimeField { name: "ts".into(), format: TimeFormat::default() })] {
         let source =
@@ -41,7 +69,7 @@ pub fn sql(text: &str) {
 }
 
 /// An MQTT payload, and the same bytes as a postcard message from a gateway.
-pub fn payload(bytes: &[u8]) {
+fn payload(bytes: &[u8]) {
     let mut one_column = Columns::NONE;
     one_column.add("temperature");
     let [all, projected] = [Columns::All, one_column].map(|columns| {
@@ -68,13 +96,63 @@ pub fn payload(bytes: &[u8]) {
     });
 }
 
+/// CSV, split whole and then in pieces of a few bytes, and read as a sheet.
+fn csv(bytes: &[u8]) {
+    // csv-core drops a byte order mark only if it comes in one piece. Files lose theirs before that.
+    if bytes.starts_with("\u{feff}".as_bytes()) {
+        return;
+    }
+    let split = |piece_bytes: usize| {
+        let mut reader = csv::Reader::new(csv::separators(bytes)[0]);
+        let mut records = Vec::new();
+        let mut rest = bytes;
+        loop {
+            let offered = piece_bytes.min(rest.len());
+            let mut piece = &rest[..offered];
+            let fed = reader.feed(&mut piece);
+            rest = &rest[offered - piece.len()..];
+            let record = reader.record();
+            match fed {
+                csv::Fed::Record => {
+                    records.push((record.line, record.cells().map(Vec::from).collect::<Vec<_>>()))
+                }
+                csv::Fed::More => {}
+                csv::Fed::End | csv::Fed::TooLong => return records,
+            }
+        }
+    };
+    assert_eq!(split(usize::MAX), split(1 + bytes.len() % 7), "the size of reads changes the records");
+    let source = Arc::new(SourceText { name: "list.csv".into(), text: encoding::decode(bytes).0 });
+    for row in csv::Sheet::open(&source, |cells| cells.len() > 1).into_iter().flatten() {
+        for cell in row.cells {
+            let written = &source.text[cell.place.range];
+            assert!(written.is_empty() || written == cell.text, "a cell's place holds another text");
+        }
+    }
+}
+
+/// A file given to `weir query`, in any format.
+fn recording(bytes: &[u8]) {
+    let path = FOLDER.join("recording");
+    std::fs::write(&path, bytes).expect("a scratch file");
+    let mut recording = Recording::open(&path, &CsvOptions::default()).expect("a scratch file");
+    let mut row = Row::new();
+    loop {
+        match recording.next(&mut row) {
+            Ok(Next::Row) => {
+                for (_, value) in row.iter() {
+                    black_box(TimeFormat::default().read(value));
+                }
+            }
+            Ok(Next::Bad(_)) => assert!(recording.line() <= 1 + bytes.len() as u64, "a line is miscounted"),
+            Ok(Next::Drained) => recording.fill(None).expect("a scratch file"),
+            Ok(Next::End) | Err(_) => return,
+        }
+    }
+}
+
 /// A config, then optionally a NUL byte and the register map `map.csv`.
-pub fn config(bytes: &[u8]) {
-    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
-        let folder = std::env::temp_dir().join(format!("weir-fuzz-{}", std::process::id()));
-        std::fs::create_dir(&folder).expect("a scratch folder");
-        folder
-    });
+fn config(bytes: &[u8]) {
     let mut parts = bytes.splitn(2, |byte| *byte == 0);
     let text = String::from_utf8_lossy(parts.next().unwrap_or_default());
     if toml::from_str(&text).is_ok_and(|table| names_a_file_elsewhere("", &table)) {
@@ -102,7 +180,7 @@ fn names_a_file_elsewhere(key: &str, value: &toml::Value) -> bool {
 
 /// Stored bytes whose checksum happens to fit. Random bytes would seldom get far into a rule's state, so
 /// there the input is a choice of a real record, and then edits to it: two bytes of place and a new byte.
-pub fn state(bytes: &[u8]) {
+fn state(bytes: &[u8]) {
     static REAL: LazyLock<(Arc<Plan>, Vec<Saved>)> = LazyLock::new(|| {
         let text = include_str!("../../tests/fixtures/format-1/weir.toml");
         let spec = config::parse("weir.toml", text, Path::new("")).expect("a valid fixture").spec;

@@ -53,7 +53,7 @@ impl Console {
             .map_or_else(ProgressBar::hidden, ProgressBar::new);
         let style =
             ProgressStyle::with_template("{wide_bar} {binary_bytes} of {binary_total_bytes}, {eta} left");
-        style.into_iter().for_each(|style| bar.set_style(style));
+        bar.set_style(style.expect("the template is valid"));
         Console { pending: Vec::new(), failure: None, reports: 0, bar }
     }
 
@@ -127,10 +127,10 @@ pub fn account(engine: &Engine, plan: &Plan, remedy: &str) -> Result<(), Failure
     for (id, stream) in plan.streams().iter().enumerate() {
         let counters = engine.counters(id);
         capped |= counters.limit_hits() > 0;
-        Some(troubles(&counters))
-            .filter(|text| !text.is_empty())
-            .into_iter()
-            .for_each(|text| note(format!("{}: {text}", printable(&stream.name))));
+        let troubles = troubles(&counters);
+        if !troubles.is_empty() {
+            note(format!("{}: {troubles}", printable(&stream.name)));
+        }
     }
     if capped {
         return Err(Failure::Inexact(format!(

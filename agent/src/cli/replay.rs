@@ -10,7 +10,7 @@ use super::watch::ColumnWatch;
 use super::{ConfigPath, Failure, note};
 use crate::config;
 use crate::engine::{Engine, Output, Stamp};
-use crate::model::diagnostic::Diagnostic;
+use crate::model::diagnostic::{Diagnostic, printable};
 use crate::model::envelope::Origin;
 use crate::model::json;
 use crate::model::link::Record;
@@ -232,6 +232,9 @@ impl Feed {
                     continue;
                 }
                 Next::End => {
+                    if let Some(warning) = self.recording.warning() {
+                        note(printable(&warning));
+                    }
                     self.arrives_ms = None;
                     return Ok(true);
                 }

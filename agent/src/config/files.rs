@@ -10,6 +10,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::item::{Item, Parsed, Written};
 use crate::model::diagnostic::{Diagnostic, Place, SourceText};
+use crate::model::encoding::{self, UTF_8};
 use crate::model::units::{MIB, format_size};
 
 const MAX_FILE_BYTES: u64 = 2 * MIB;
@@ -34,26 +35,26 @@ pub fn list(path: &Path) -> Parsed<Vec<PathBuf>> {
 }
 
 pub fn read(path: &Path) -> Result<SourceText, String> {
-    let (name, mut bytes) = (path.display().to_string(), Vec::new());
+    read_and_warn(path, &mut Vec::new())
+}
+
+/// Warns of a file that is not UTF-8, since one stray byte changes how all of it is read.
+pub fn read_and_warn(path: &Path, warnings: &mut Vec<Diagnostic>) -> Result<SourceText, String> {
+    let name = path.display().to_string();
+    let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|error| format!("cannot read {name}: {error}"))?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(format!("{name} is larger than the limit of {}", format_size(MAX_FILE_BYTES)));
     }
-    Ok(SourceText { name, text: decode(&bytes) })
-}
-
-/// UTF-8 or UTF-16 by its byte order mark, else Windows-1252.
-fn decode(bytes: &[u8]) -> String {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => crate::recording::csv::cell_text(rest).into(),
+    let (text, encoding) = encoding::decode(&bytes);
+    tracing::debug!("config: read {name}, {} bytes of {}", bytes.len(), encoding.name());
+    if encoding != UTF_8 {
+        let warning = Diagnostic::new(format!("{name} is not UTF-8, and is read as {}", encoding.name()));
+        warnings.push(warning.help("save it as UTF-8, so that its accents and symbols are certain"));
     }
+    Ok(SourceText { name, text })
 }
 
 /// Parses one file. Its places point into a copy of the text in which secrets are starred out, so

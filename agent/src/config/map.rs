@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::item::{Item, Parsed, Written, parse_integer};
 use super::spelling::squeezed;
 use super::{Context, Decimal, files};
-use crate::model::diagnostic::{Diagnostic, Place, SourceText, abridged};
-use crate::recording::csv::{Fed, Splitter};
+use crate::model::diagnostic::{Diagnostic, Place, abridged};
+use crate::recording::csv::{Cell, Sheet, SheetRow};
 
 /// Each key and the headings that mean it, best first, in lower case and without punctuation.
 const COLUMNS: &[(&str, &[&str])] = &[
@@ -54,38 +54,32 @@ const COLUMNS: &[(&str, &[&str])] = &[
 ];
 const AMBIGUOUS: &str = "factor";
 const HEX_ADDRESS: &str = "hex address";
+const UNIT_HEADINGS: &[&str] = &["unit", "units", "uom", "engineeringunit", "engineeringunits", "einheit"];
+const SCALING_KEYS: &[&str] = &["scale", "divisor", "scale_factor"];
 const DECIMAL_KEYS: &[&str] = &["scale", "divisor", "offset"];
-const MAX_TITLE_LINES: usize = 100;
-
-struct Cell {
-    text: String,
-    place: Place,
-}
 
 pub(super) fn read(item: &Item, context: &mut Context) -> Parsed<Vec<Item>> {
-    let source = Arc::new(files::read(&item.path(context.folder)?).map_err(|cause| item.place.error(cause))?);
-    // The separator is the one with which some early line is a header.
-    let found = [b';', b'\t', b',', b'|'].into_iter().find_map(|separator| {
-        let mut rows = rows(&source, separator);
-        let header = rows.by_ref().take(MAX_TITLE_LINES).find(|row| is_header(row))?;
-        Some((separator, header, rows))
-    });
-    let (separator, header, rows) = found.ok_or_else(|| {
+    let source = files::read_and_warn(&item.path(context.folder)?, &mut context.warnings);
+    let source = Arc::new(source.map_err(|cause| item.place.error(cause))?);
+    let sheet = Sheet::open(&source, is_header).ok_or_else(|| {
         let error = Place { source: source.clone(), range: 0..0 }
             .error("the map has no header with the columns `name` and `address`");
         error.help("add a line such as name,table,address,type,scale above the registers")
     })?;
-    let keys = read_header(&header, context)?;
+    let separator = sheet.separator;
+    let keys = read_header(&sheet.header, context)?;
+    let unit_at =
+        sheet.header.iter().position(|cell| UNIT_HEADINGS.contains(&name_and_note(cell).0.as_str()));
     let mut fields = Vec::new();
-    let repeats_header =
-        |row: &[Cell]| row.iter().map(|cell| &cell.text).eq(header.iter().map(|cell| &cell.text));
     let address_at = keys.iter().position(|key| matches!(key, Some("address" | HEX_ADDRESS))).unwrap_or(0);
-    let mut unnamed: Vec<usize> = (0..keys.len()).filter(|at| header[*at].text.is_empty()).collect();
-    for row in rows.filter(|row| !repeats_header(row)) {
+    let mut unnamed: Vec<usize> = (0..keys.len()).filter(|at| sheet.header[*at].text.is_empty()).collect();
+    for SheetRow { line, cells: row } in sheet {
         refuse_open_quote(&row, separator, &keys)?;
-        if is_comment(&row) {
+        if row[0].text.starts_with('#') {
             if row.get(address_at).is_some_and(|cell| parse_integer(&cell.text).is_some()) {
-                context.warnings.push(row[0].place.error("this row starts with `#`, so it is left out"));
+                context
+                    .warnings
+                    .push(row[0].place.error(format!("row {line} starts with `#`, so it is left out")));
             }
             continue;
         }
@@ -96,11 +90,33 @@ pub(super) fn read(item: &Item, context: &mut Context) -> Parsed<Vec<Item>> {
                 .extend(cell.map(|cell| cell.place.error("this column has no heading, and is ignored")));
             cell.is_none()
         });
-        fields.extend(read_row(row, &keys, context)?);
+        let unit_warning = unit_at.and_then(|at| scale_in_unit(row.get(at)?));
+        if let Some(field) = read_row(row, &keys, context)? {
+            let is_scaled = field.entries()?.iter().any(|entry| SCALING_KEYS.contains(&entry.key.as_str()));
+            if !is_scaled {
+                context.warnings.extend(unit_warning);
+            }
+            fields.push(field);
+        }
     }
     settle_decimal_marks(&mut fields, separator)?;
     check_offsets(&fields, context)?;
     Ok(fields)
+}
+
+/// Manuals often give a register's step as its unit, as in `0.1V` or `x10 W`. weir ignores units.
+fn scale_in_unit(unit: &Cell) -> Option<Diagnostic> {
+    let text = unit.text.trim_start_matches(['x', 'X', '×', '*', ' ']);
+    let length = text.find(|c: char| !c.is_ascii_digit() && c != '.' && c != ',').unwrap_or(text.len());
+    let scale = text[..length].replace(',', ".");
+    // `1/min` has no scale, and `0-100%` or `0=off` describes the values.
+    let is_range = text[length..].trim_start().starts_with(['-', '–', '~', '=', ':', '…']);
+    let is_scale = scale.parse().is_ok_and(|scale: f64| scale != 0.0 && scale != 1.0) && !is_range;
+    if !is_scale {
+        return None;
+    }
+    let message = format!("the unit `{}` holds a scale, which is not applied", abridged(&unit.text, 64));
+    Some(unit.place.error(message).help(format!("put {scale} in a column called `scale`")))
 }
 
 /// A cell may span lines, but not lines that look like registers.
@@ -146,42 +162,6 @@ fn check_offsets(fields: &[Item], context: &mut Context) -> Parsed<()> {
     }
     context.warnings.push(doubt);
     Ok(())
-}
-
-fn rows(source: &Arc<SourceText>, separator: u8) -> impl Iterator<Item = Vec<Cell>> {
-    let (mut splitter, text) = (Splitter::new(separator), source.text.as_str());
-    let mut rest = text.as_bytes();
-    std::iter::from_fn(move || {
-        // Skipped here, so that a stray quote in a comment does not open a cell.
-        while rest.trim_ascii_start().starts_with(b"# ") || rest.trim_ascii_start().starts_with(b"//") {
-            let comment = rest.trim_ascii_start();
-            rest =
-                &comment[comment.iter().position(|byte| b"\r\n".contains(byte)).unwrap_or(comment.len())..];
-        }
-        let start = text.len() - rest.len();
-        loop {
-            match splitter.feed(&mut rest) {
-                Fed::Record => break,
-                Fed::More => {}
-                Fed::End | Fed::TooLong => return None,
-            }
-        }
-        let (mut at, end) = (start, text.len() - rest.len());
-        let cell = |bytes| {
-            let cell = String::from_utf8_lossy(bytes)
-                .trim_matches(|c: char| c.is_whitespace() || c == '\0')
-                .to_string();
-            let found = text.get(at..end).and_then(|line| line.find(&cell)).map(|offset| at + offset);
-            let range = found.map_or(at..at, |start| start..start + cell.len());
-            at = range.end;
-            Cell { text: cell, place: Place { source: source.clone(), range } }
-        };
-        Some(splitter.cells().map(cell).collect())
-    })
-}
-
-fn is_comment(row: &[Cell]) -> bool {
-    row.iter().all(|cell| cell.text.is_empty()) || row[0].text.starts_with('#')
 }
 
 /// A heading's name, and the note in brackets after it.

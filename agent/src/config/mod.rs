@@ -69,8 +69,9 @@ struct Context<'a> {
 /// Reads the file at `path` and `conf.d/*.toml` beside it.
 pub fn load(path: &Path) -> Result<Config, Diagnostic> {
     let mut text_bytes = 0;
+    let mut warnings = Vec::new();
     let mut parse = |path: &Path| {
-        let source = files::read(path).map_err(Diagnostic::new)?;
+        let source = files::read_and_warn(path, &mut warnings).map_err(Diagnostic::new)?;
         text_bytes += source.text.lines().map(str::len).sum::<usize>();
         files::parse(source)
     };
@@ -78,7 +79,9 @@ pub fn load(path: &Path) -> Result<Config, Diagnostic> {
     for path in &files::list(path)?[1..] {
         files::merge(&mut all, parse(path)?)?;
     }
-    read(&all, folder_of(path)).map(|config| Config { text_bytes, ..config })
+    let mut config = read(&all, folder_of(path))?;
+    warnings.append(&mut config.warnings);
+    Ok(Config { text_bytes, warnings, ..config })
 }
 
 /// Reads a config that is one text, whose relative paths start at `folder`.

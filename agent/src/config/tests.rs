@@ -204,6 +204,15 @@ fn what_a_map_leaves_out_or_in_doubt_gets_one_warning() {
 }
 
 #[test]
+fn a_scale_inside_a_unit_gets_a_warning_unless_the_row_is_scaled() {
+    let map = "name;address;type;scale;Unit\na;0;u16;;0,1 V\nb;1;u16;0,1;0,1 V\nc;2;u16;;1/min\nd;3;u16;;x10W\ne;4;u16;;4-20mA";
+    let warnings = config_with_map(map).unwrap().warnings;
+    let units: Vec<_> =
+        warnings.iter().filter_map(|warning| warning.message.strip_prefix("the unit ")).collect();
+    assert!(matches!(units[..], [a, d] if a.starts_with("`0,1 V`") && d.starts_with("`x10W`")), "{units:?}");
+}
+
+#[test]
 fn the_reference_lists_exactly_the_keys_of_each_table() {
     let page = include_str!("../../../docs/config.md");
     let mut tables = vec![

@@ -1,54 +1,52 @@
-//! A buffer over a file or a pipe that yields UTF-8 and can wait with a deadline.
+//! A buffer over a file or a pipe that can wait with a deadline.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use crate::model::encoding::{Encoding, transcoded};
+
 const CHUNK_BYTES: usize = 128 << 10;
 
-enum Encoding {
-    /// Too little has been read to tell whether there is a byte order mark.
-    Unknown,
-    Bytes,
-    /// With the bytes of a character that is not complete yet.
-    Utf16(fn([u8; 2]) -> u16, Vec<u8>),
-}
-
 pub struct Input {
+    /// The file that `reader` reads, to wait on and to ask its position.
     file: File,
+    reader: Box<dyn Read>,
     buffer: Vec<u8>,
     start: usize,
     end: usize,
-    encoding: Encoding,
     pub at_end: bool,
-    pub bytes_read: u64,
     pub file_bytes: Option<u64>,
 }
 
 impl Input {
-    pub fn open(path: &Path) -> io::Result<Input> {
+    pub fn open(path: &Path, encoding: Option<&'static Encoding>) -> io::Result<Input> {
         let file =
             if path == "-" { io::stdin().as_fd().try_clone_to_owned()?.into() } else { File::open(path)? };
-        let file_bytes = Some(file.metadata()?).filter(|about| about.is_file()).map(|about| about.len());
+        let about = file.metadata()?;
         Ok(Input {
+            reader: Box::new(transcoded(file.try_clone()?, encoding)),
             file,
             buffer: Vec::new(),
             start: 0,
             end: 0,
-            encoding: Encoding::Unknown,
             at_end: false,
-            bytes_read: 0,
-            file_bytes,
+            file_bytes: about.is_file().then_some(about.len()),
         })
+    }
+
+    /// How far into the file it has read. A pipe has no position, and gives 0.
+    pub fn position(&self) -> u64 {
+        (&self.file).stream_position().unwrap_or(0)
     }
 
     #[inline]
     pub fn unread(&self) -> &[u8] {
-        if let Encoding::Unknown = self.encoding { &[] } else { &self.buffer[self.start..self.end] }
+        &self.buffer[self.start..self.end]
     }
 
     #[inline]
@@ -72,40 +70,17 @@ impl Input {
         }
         if self.start > 0 {
             self.buffer.copy_within(self.start..self.end, 0);
-            (self.start, self.end) = (0, self.end - self.start);
+            self.end -= self.start;
+            self.start = 0;
         }
         self.buffer.resize(self.buffer.len().max(self.end + CHUNK_BYTES), 0);
-        let read = match self.file.read(&mut self.buffer[self.end..]) {
+        let read = match self.reader.read(&mut self.buffer[self.end..]) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(()),
             read => read?,
         };
-        (self.at_end, self.bytes_read) = (read == 0, self.bytes_read + read as u64);
-        let mut fresh = self.end;
+        self.at_end = read == 0;
         self.end += read;
-        if let Encoding::Unknown = self.encoding {
-            (self.encoding, self.start) = match self.buffer[..self.end] {
-                [0xff, 0xfe, ..] => (Encoding::Utf16(u16::from_le_bytes, Vec::new()), 2),
-                [0xfe, 0xff, ..] => (Encoding::Utf16(u16::from_be_bytes, Vec::new()), 2),
-                [0xef, 0xbb, 0xbf, ..] => (Encoding::Bytes, 3),
-                [0xff | 0xfe | 0xef] | [0xef, 0xbb] if !self.at_end => return Ok(()),
-                [1..=255, 0, 1..=255, 0, ..] => (Encoding::Utf16(u16::from_le_bytes, Vec::new()), 0),
-                _ => (Encoding::Bytes, 0),
-            };
-            fresh = self.start;
-        }
-        self.transcode_from(fresh);
         Ok(())
-    }
-
-    fn transcode_from(&mut self, fresh: usize) {
-        let Encoding::Utf16(unit, partial) = &mut self.encoding else { return };
-        partial.extend_from_slice(&self.buffer[fresh..self.end]);
-        let mut units: Vec<u16> = partial.as_chunks().0.iter().map(|bytes| unit(*bytes)).collect();
-        units.pop_if(|last| (0xd800..0xdc00).contains(last));
-        partial.drain(..2 * units.len());
-        self.buffer.truncate(fresh);
-        self.buffer.extend_from_slice(String::from_utf16_lossy(&units).as_bytes());
-        self.end = self.buffer.len();
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod cells;
 pub mod csv;
+mod headings;
 mod input;
 mod objects;
 mod table;
@@ -14,10 +15,15 @@ use self::input::Input;
 use self::objects::Objects;
 use self::table::Table;
 use crate::model::columns::Columns;
+use crate::model::encoding::{Encoding, UTF_8};
 use crate::model::value::Row;
 
 /// One line, array element or CSV record may be this long.
 const MAX_RECORD_BYTES: usize = 16 << 20;
+/// This much is enough to tell a file's format.
+const SAMPLE_BYTES: usize = 128 << 10;
+/// On a pipe, how long to wait for more lines before settling on a format.
+const SAMPLE_PATIENCE: Duration = Duration::from_millis(50);
 
 /// What a user can say about a CSV file that leaves room for doubt.
 #[derive(Clone, Default, clap::Args)]
@@ -32,6 +38,13 @@ pub struct CsvOptions {
     /// The decimal mark, for numbers such as 1,234 [default: found from the other numbers]
     #[arg(long, value_enum, value_name = "MARK")]
     decimal: Option<DecimalMark>,
+    /// The encoding of a file with no byte order mark, such as windows-1250 or utf-16le [default: detected]
+    #[arg(long, value_name = "NAME", value_parser = parse_encoding)]
+    encoding: Option<&'static Encoding>,
+}
+
+fn parse_encoding(name: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label_no_replacement(name.as_bytes()).ok_or("expected a name such as utf-8 or windows-1252")
 }
 
 /// What [`Recording::next`] found.
@@ -45,7 +58,8 @@ pub enum Next {
 }
 
 enum Format {
-    Undecided,
+    /// With the size of the sample that was too small to tell.
+    Undecided(usize),
     Json(Objects),
     Csv(Box<Table>),
 }
@@ -64,11 +78,12 @@ impl Recording {
     /// Opens a file or, for `-`, standard input.
     pub fn open(path: &Path, options: &CsvOptions) -> Result<Recording, String> {
         let name = if path == "-" { "standard input".into() } else { path.display().to_string() };
-        let input = Input::open(path).map_err(|error| format!("cannot read {name}: {error}"))?;
+        let input =
+            Input::open(path, options.encoding).map_err(|error| format!("cannot read {name}: {error}"))?;
         Ok(Recording {
             name,
             input,
-            format: Format::Undecided,
+            format: Format::Undecided(0),
             options: options.clone(),
             columns: Columns::All,
         })
@@ -90,14 +105,32 @@ impl Recording {
             Format::Csv(table) => {
                 table.next(&mut self.input, &self.columns, row).map_err(|why| format!("{}: {why}", self.name))
             }
-            Format::Undecided => self.first(row),
+            Format::Undecided(tried_bytes) => {
+                let tried_bytes = *tried_bytes;
+                self.first(tried_bytes, row)
+            }
         }
     }
 
     #[inline(never)]
-    fn first(&mut self, row: &mut Row) -> Result<Next, String> {
+    fn first(&mut self, tried_bytes: usize, row: &mut Row) -> Result<Next, String> {
+        // Each try reads the whole sample again. Waiting for it to double keeps the total cost linear.
+        let has_doubled = self.input.unread().len() >= MAX_RECORD_BYTES.min(2 * tried_bytes);
+        if !has_doubled && !self.input.at_end && self.input.is_ready(SAMPLE_PATIENCE).unwrap_or(false) {
+            return Ok(Next::Drained);
+        }
         self.format = self.decide().map_err(|why| format!("{}: {why}", self.name))?;
-        if let Format::Undecided = self.format { Ok(Next::Drained) } else { self.next(row) }
+        if let Format::Undecided(_) = self.format { Ok(Next::Drained) } else { self.next(row) }
+    }
+
+    /// Says so if the encoding had to be guessed.
+    pub fn warning(&self) -> Option<String> {
+        let Format::Csv(table) = &self.format else { return None };
+        let guess = table.encoding.filter(|encoding| *encoding != UTF_8)?.name();
+        Some(format!(
+            "warning: {} is not UTF-8, and was read as {guess}; --encoding names another",
+            self.name
+        ))
     }
 
     /// Waits for more input, but no longer than `patience` if that is given.
@@ -109,17 +142,17 @@ impl Recording {
     pub fn line(&self) -> u64 {
         match &self.format {
             Format::Json(objects) => objects.line,
-            Format::Csv(table) => table.line,
-            Format::Undecided => 0,
+            Format::Csv(table) => table.line(),
+            Format::Undecided(_) => 0,
         }
     }
 
     /// The bytes read so far and, for a file, its size.
     pub fn progress(&self) -> (u64, Option<u64>) {
-        (self.input.bytes_read, self.input.file_bytes)
+        (self.input.position(), self.input.file_bytes)
     }
 
-    fn decide(&mut self) -> Result<Format, String> {
+    fn decide(&self) -> Result<Format, String> {
         let sample = self.input.unread();
         let kinds: [(&[u8], _); 3] = [
             (b"\x1f\x8b", "it is compressed; pipe it through zcat"),
@@ -130,11 +163,11 @@ impl Recording {
             return Err((*advice).into());
         }
         let is_whole = self.input.at_end || sample.len() >= MAX_RECORD_BYTES;
-        match Objects::recognise(sample, is_whole) {
-            Some(objects) => Ok(Format::Json(objects)),
-            None => Table::recognise(&mut self.input, &self.options)
-                .map(|table| table.map_or(Format::Undecided, |table| Format::Csv(table.into()))),
+        if let Some(objects) = Objects::recognise(sample, is_whole) {
+            return Ok(Format::Json(objects));
         }
+        let table = Table::recognise(&self.input, &self.options)?;
+        Ok(table.map_or(Format::Undecided(sample.len()), |table| Format::Csv(table.into())))
     }
 }
 
@@ -250,6 +283,65 @@ mod tests {
         assert!(rows[0].contains("units") && rows[3].contains("totals"), "{rows:?}");
         assert_eq!(rows[1..3], [r#"{"time":1,"temp":20}"#, r#"{"time":2,"temp":-3.5}"#]);
         assert_eq!(read(b"name,kwh\nhall,3\ntotal,9\n").unwrap()[1], r#"{"name":"total","kwh":9}"#);
+    }
+
+    #[test]
+    fn a_loggers_headings_are_no_readings_even_where_files_were_joined() {
+        let logger = "TOA5,Mill,CR6,812,CR6.Std,CPU:a.CR6,4410,Hourly\nat,n,level\nTS,RN,m\n,,Avg\n\
+            2026-01-05 10:00:00,1,0.5\n";
+        let inverter = ",Roof,Roof\n,300123,300123\n,n,level\n,Counter,Analog\ndd.MM.yyyy,[1],[m]\n\
+            05.01.2026 10:00,1,0.5\n";
+        for file in [logger, inverter] {
+            let found = read(file.repeat(2).as_bytes()).unwrap();
+            let (rows, reports): (Vec<_>, Vec<_>) = found.iter().partition(|line| line.starts_with('{'));
+            assert!(
+                rows.len() == 2 && rows.iter().all(|row| row.ends_with(r#""n":1,"level":0.5}"#)),
+                "{found:?}"
+            );
+            assert!(reports.len() == 4 && reports.iter().all(|report| report.contains("units")), "{found:?}");
+        }
+    }
+
+    #[test]
+    fn a_first_row_that_lacks_its_time_or_its_number_is_still_a_row() {
+        assert_eq!(read(b"at,a,b\n,1,2\n2026-01-05,3,4\n").unwrap()[0], r#"{"a":1,"b":2}"#);
+        assert_eq!(read(b"dev,v\npump,off\nfan,3\n").unwrap()[0], r#"{"dev":"pump","v":"off"}"#);
+    }
+
+    #[test]
+    fn each_annotated_table_has_its_own_header() {
+        let file = b"#datatype,long,double\n,table,t\n,0,20.5\n\n#datatype,long,string,long\n,table,room,rh\n,1,lab,44\n";
+        assert_eq!(read(file).unwrap(), [r#"{"table":0,"t":20.5}"#, r#"{"table":1,"room":"lab","rh":44}"#]);
+        assert_eq!(read(b"#site,north\ndev,v\n#1 pump,3\n").unwrap(), [r##"{"dev":"#1 pump","v":3}"##]);
+    }
+
+    #[test]
+    fn an_object_may_run_over_lines_but_a_cut_one_takes_no_other_with_it() {
+        let file = b"{\"v\":1}\n{ \"v\":\r\n  [\n  {}] }\n{\"v\":[\n{\"v\":3}\n{\"v\":\"x\n{\n\"v\":4\n}";
+        let found = read(file).unwrap();
+        assert_eq!(
+            [&found[0], &found[1], &found[3], &found[5]],
+            [r#"{"v":1}"#, r#"{"v":[{}]}"#, r#"{"v":3}"#, r#"{"v":4}"#]
+        );
+        assert!(found[2].starts_with("line 5:") && found[4].starts_with("line 7:"), "{found:?}");
+    }
+
+    #[test]
+    fn the_encoding_is_settled_by_the_first_text_that_shows_it() {
+        let ascii = "dev,v\n".to_string() + &"a,1\n".repeat(SAMPLE_BYTES);
+        let late = read(&[ascii.as_bytes(), b"K\xfcche,2\n"].concat()).unwrap();
+        assert_eq!(late.last().unwrap(), r#"{"dev":"Küche","v":2}"#);
+        let mixed = read(&[ascii.replacen('a', "ü", 1).as_bytes(), b"K\xfcche,2\n"].concat()).unwrap();
+        assert!(mixed.last().unwrap().contains("`dev` is not UTF-8"));
+    }
+
+    #[test]
+    fn an_open_quote_is_named() {
+        let file = "a,b\n1,\"x\n".to_string() + &"2,y\n".repeat(SAMPLE_BYTES);
+        assert_eq!(
+            read(file.as_bytes()).unwrap(),
+            ["line 2: a quote is never closed, so the rest of the file is one cell"]
+        );
     }
 
     #[test]

@@ -17,6 +17,8 @@ pub struct Objects {
     learns_from: u64,
     /// Whether brackets, not lines, end a record.
     by_brackets: bool,
+    /// In a file of lines, the indent of an object that runs on past its first line.
+    spread_indent: Option<usize>,
     lines_done: u64,
     after_return: bool,
     /// How far into the unread input the search for the record's end has come.
@@ -87,7 +89,8 @@ impl Objects {
                 self.skip_separators(input);
             }
             let unread = input.unread();
-            let end = if self.by_brackets { self.end_of_element(unread) } else { self.end_of_line(unread) };
+            let by_brackets = self.by_brackets || self.spread_indent.is_some();
+            let end = if by_brackets { self.end_of_element(unread) } else { self.end_of_line(unread) };
             let Some(end) =
                 end.or((input.at_end && (self.overlong || !unread.is_empty())).then_some(unread.len()))
             else {
@@ -100,7 +103,10 @@ impl Objects {
                 [] | [0x1a] => None,
                 text => Some(decode(text, columns, row)),
             };
-            if matches!(decoded, Some(Ok(()))) && !self.by_brackets && self.line >= self.learns_from {
+            if !by_brackets && !was_overlong && matches!(decoded, Some(Err(_))) && self.runs_on(record) {
+                continue;
+            }
+            if matches!(decoded, Some(Ok(()))) && !by_brackets && self.line >= self.learns_from {
                 self.layout = Layout::of(
                     record.strip_suffix(b"\n").or(record.strip_suffix(b"\r")).unwrap_or(record),
                     columns,
@@ -108,19 +114,46 @@ impl Objects {
                 self.learns_from = self.line + LINES_A_LAYOUT;
             }
             self.lines_done += match record {
-                _ if self.by_brackets => count_lines(record, &mut self.after_return),
+                _ if by_brackets => count_lines(record, &mut self.after_return),
                 _ => {
                     let ends_crlf = record == b"\n" && self.after_return;
                     self.after_return = record.last() == Some(&b'\r');
                     u64::from(!ends_crlf)
                 }
             };
-            (self.scanned, self.depth, self.in_string) = (0, 0, false);
+            self.start_record();
             input.consume(end);
             if let Some(decoded) = decoded {
                 return decoded.map_or_else(Next::Bad, |()| Next::Row);
             }
         }
+    }
+
+    fn start_record(&mut self) {
+        self.scanned = 0;
+        self.depth = 0;
+        self.in_string = false;
+        self.escaped = false;
+        self.spread_indent = None;
+    }
+
+    /// Whether a line opens an object and leaves it open. If so, the search for its end goes on from there.
+    fn runs_on(&mut self, line: &[u8]) -> bool {
+        let text = line.trim_ascii_start();
+        self.start_record();
+        if !text.starts_with(b"{") || self.end_of_element(line).is_some() || self.in_string {
+            return false;
+        }
+        self.scanned = line.len();
+        self.spread_indent = Some(line.len() - text.len());
+        true
+    }
+
+    /// Whether the brace at `at` starts the next record, which shows that a spread object was cut short.
+    fn starts_next_record(&self, unread: &[u8], at: usize) -> bool {
+        let Some(first_indent) = self.spread_indent else { return false };
+        let indent = unread[..at].iter().rev().take_while(|byte| matches!(byte, b' ' | b'\t')).count();
+        indent <= first_indent && matches!(unread[..at - indent].last(), Some(b'\n' | b'\r'))
     }
 
     fn starved(&mut self, input: &mut Input) -> Next {
@@ -159,7 +192,9 @@ impl Objects {
                 _ if std::mem::take(&mut self.escaped) => {}
                 b'\\' => self.escaped = self.in_string,
                 b'"' => self.in_string = !self.in_string,
+                b'\n' | b'\r' if self.in_string && self.spread_indent.is_some() => return Some(at + 1),
                 _ if self.in_string => {}
+                b'{' if self.starts_next_record(unread, at) => return Some(at),
                 b'{' | b'[' => self.depth += 1,
                 b'}' | b']' if self.depth > 1 => self.depth -= 1,
                 b'}' | b']' if self.depth == 1 => return Some(at + 1),

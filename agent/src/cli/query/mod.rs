@@ -12,7 +12,7 @@ use super::offline::{Console, TimeArgs, account};
 use super::watch::ColumnWatch;
 use super::{Failure, note};
 use crate::engine::Engine;
-use crate::model::diagnostic::Diagnostic;
+use crate::model::diagnostic::{Diagnostic, printable};
 use crate::model::spec::argument;
 use crate::model::time::{Now, TimeField, TimeFormat};
 use crate::model::units::{parse_duration, parse_size};
@@ -80,6 +80,9 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let read = pump(&mut recording, &plan, &mut engine, &mut printer, &mut watch);
     printer.flush().and(read)?;
     drop(printer);
+    if let Some(warning) = recording.warning() {
+        note(printable(&warning));
+    }
     watch.warn();
     account(&engine, &plan, "raise --memory")
 }

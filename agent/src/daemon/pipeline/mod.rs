@@ -224,6 +224,11 @@ impl Pipeline {
         saved::save(&mut self.engine, store, snapshots)?;
         self.intake.save(store)?;
         self.commits += u64::from(store.commit(&*self.disk)?);
+        tracing::debug!(
+            "store: at commit {}, with {} bytes of new rows",
+            self.commits,
+            self.out.schedule.bytes
+        );
         self.intake.acknowledge();
         self.out.schedule.clear(now_ms);
         let (losses, disk_is_tight) = (self.deliveries.count(store, now_ms), store.disk_is_tight());

@@ -9,6 +9,7 @@ use crate::daemon::ceiling::max_row_bytes;
 use crate::daemon::setup::{Setup, milliseconds};
 use crate::engine::{Output, Stamp};
 use crate::model::json;
+use crate::model::rate_limit::{RateLimit, TokenBucket};
 use crate::model::report::{StreamId, StreamKind};
 use crate::model::time::Now;
 use crate::model::units::format_size;
@@ -16,7 +17,7 @@ use crate::model::value::{Row, Text};
 use crate::status::Taps;
 use crate::store::{self, NewRow, Store};
 
-const LOG_PAUSE_MS: i64 = 60_000;
+const TROUBLE_LINES: RateLimit = RateLimit { burst: 1, period_ms: 60_000 };
 
 /// What the status knows of a stream beside the engine's counters.
 #[derive(Clone, Default)]
@@ -25,7 +26,7 @@ pub struct Tally {
     pub troubled_at: Option<i64>,
     /// Rows too large for the outbox.
     pub oversized: u64,
-    logged_at: Option<i64>,
+    trouble_lines: TokenBucket,
 }
 
 pub struct Outlet {
@@ -151,8 +152,7 @@ impl Output for Outflow {
         let Outlet { name, kind, tally, .. } = &mut self.outlets[stream];
         tally.troubled_at = Some(self.now.wall_ms);
         // Checked here as well as in the logger, so that a flood of bad rows is not even formatted.
-        if tally.logged_at.is_none_or(|at| self.now.monotonic_ms - at >= LOG_PAUSE_MS) {
-            tally.logged_at = Some(self.now.monotonic_ms);
+        if tally.trouble_lines.take(TROUBLE_LINES, self.now.monotonic_ms) {
             tracing::warn!("{} {name}: {message}", kind.word());
         }
     }

@@ -1,8 +1,10 @@
 //! When the next commit starts. Times are monotonic milliseconds.
 
-/// Commits that a short `max_delay` forces come at once for a burst of this many, and then one a second.
-const FORCED_BURST: i64 = 600;
+use crate::model::rate_limit::{RateLimit, TokenBucket};
+
 pub const FORCED_PERIOD_MS: i64 = 1000;
+/// The limit on commits that a short `max_delay` forces.
+const FORCED: RateLimit = RateLimit { burst: 600, period_ms: FORCED_PERIOD_MS };
 
 #[derive(Default)]
 pub struct Schedule {
@@ -11,8 +13,7 @@ pub struct Schedule {
     forced: Option<i64>,
     /// Of the rows that wait.
     pub bytes: u64,
-    /// When the allowance of forced commits will be whole again.
-    rested: i64,
+    forced_commits: TokenBucket,
 }
 
 impl Schedule {
@@ -30,7 +31,7 @@ impl Schedule {
     }
 
     pub fn due(&self) -> Option<i64> {
-        let allowed = self.rested - (FORCED_BURST - 1) * FORCED_PERIOD_MS;
+        let allowed = self.forced_commits.ready_at_ms(FORCED);
         self.regular.into_iter().chain(self.forced.map(|forced| forced.max(allowed))).min()
     }
 
@@ -39,7 +40,7 @@ impl Schedule {
         let was_forced =
             self.due().is_some_and(|due| due <= now) && self.regular.is_some_and(|due| due > now);
         if was_forced {
-            self.rested = self.rested.max(now) + FORCED_PERIOD_MS;
+            self.forced_commits.take(FORCED, now);
         }
         (self.regular, self.forced, self.bytes) = (None, None, 0);
     }
@@ -72,6 +73,6 @@ mod tests {
                 commits += 1;
             }
         }
-        assert!((3600..=3600 + FORCED_BURST).contains(&commits), "{commits}");
+        assert!((3600..=3600 + FORCED.burst).contains(&commits), "{commits}");
     }
 }
