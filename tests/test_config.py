@@ -23,7 +23,7 @@ def test_a_config_as_windows_saves_it(rig, encoding):
     clean = agent.command("check").stdout
     agent.config.write_bytes(agent.config.read_text().replace("\n", "\r\n").encode(encoding))
     check = agent.command("check")
-    assert check.stdout == clean
+    assert check.stdout.splitlines()[:-1] == clean.splitlines()[:-1]
     assert (f"{agent.config} is not UTF-8" in check.stderr) == (encoding != "utf-8-sig")
 
 

@@ -92,6 +92,14 @@ def test_slips_in_names_and_times_get_a_hint():
     assert (from_lines(done.stdout), done.stderr) == ([{"t": 1741680000000}], "")
 
 
+def test_a_date_and_a_time_in_two_columns_and_a_date_in_doubt():
+    csv = "Date;Time;v\n13.03.2026;00:00:01;1\n01.04.2026;00:00:02;2\n"
+    fields = ("--time-field", "Date", "--time-field", "Time")
+    done = weir("query", *fields, "SELECT event_time() AS t FROM x WHERE v = 1", input=csv)
+    assert from_lines(done.stdout) == [{"t": 1773360001000}]
+    assert "rows with no readable time: 1" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("encoding", "flags", "warns"),
     [

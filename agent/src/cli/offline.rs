@@ -30,7 +30,17 @@ pub struct TimeArgs {
 }
 
 impl TimeArgs {
-    pub fn apply(&self, format: TimeFormat) -> Result<TimeFormat, Diagnostic> {
+    /// `columns` are the values of `--time-field`.
+    pub fn apply(&self, format: TimeFormat, columns: &[String]) -> Result<TimeFormat, Diagnostic> {
+        let format = match columns {
+            [] | [_] => format,
+            [_date, time_of_day] => format.with_time_of_day(time_of_day),
+            _ => {
+                return Err(Diagnostic::new(
+                    "give --time-field once, or twice: the date, then the time of day",
+                ));
+            }
+        };
         let format =
             self.time_format.iter().try_fold(format, |format, pattern| format.with_format(pattern))?;
         self.time_zone.iter().try_fold(format, |format, zone| format.with_zone(zone))
@@ -105,6 +115,7 @@ impl Drop for Console {
 fn troubles(counters: &StreamCounters) -> String {
     let counts = [
         (counters.failed, "rows that failed"),
+        (counters.undated, "rows with no readable time"),
         (counters.late, "late rows dropped"),
         (counters.invalid_values, "invalid values skipped"),
         (counters.skipped_windows, "empty results left out"),

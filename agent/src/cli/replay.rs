@@ -29,9 +29,9 @@ pub struct Args {
     /// A source of the config and its recording. Repeat it for more; the files are merged by time
     #[arg(long, short, value_name = "STREAM=FILE", required = true, value_parser = parse_input)]
     input: Vec<(String, PathBuf)>,
-    /// The column that holds each row's arrival time [default: the source's time_field, or `ts` for Modbus]
+    /// The column that holds each row's arrival time. Give it twice for a date and a time of day [default: the source's time_field, or `ts` for Modbus]
     #[arg(long, value_name = "COLUMN")]
-    time_field: Option<String>,
+    time_field: Vec<String>,
     #[command(flatten)]
     time: TimeArgs,
     /// Run at this many times real time [default: flat out]
@@ -147,7 +147,7 @@ impl Feed {
         let polled = stream.names.iter().flatten().find(|column| *column == "ts");
         let column = args
             .time_field
-            .as_ref()
+            .first()
             .map(Into::into)
             .or(own.map(|field| field.name.clone()))
             .or(polled.cloned());
@@ -157,6 +157,7 @@ impl Feed {
         })?;
         let format = args.time.apply(
             own.filter(|field| field.name == column).map(|field| field.format.clone()).unwrap_or_default(),
+            &args.time_field,
         )?;
         let recording = Recording::open(path, &args.csv).map_err(Diagnostic::new)?;
         let is_downstream = |stream| plan.lineage(stream).any(|id| id == source);

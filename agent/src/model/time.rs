@@ -39,6 +39,9 @@ pub struct TimeField {
 impl TimeField {
     /// The time of a row, if it has a usable one.
     pub fn read(&self, row: &super::value::Row) -> Option<i64> {
+        if let Some(time_of_day) = &self.format.time_of_day {
+            return self.format.read(&Value::text(format!("{} {}", self.find(row)?, row.get(time_of_day)?)));
+        }
         match self.find(row)? {
             Value::Number(number)
                 if self.format.nanoseconds_a_unit == 1_000_000
@@ -69,6 +72,9 @@ impl TimeField {
     /// Adds the columns that `read` looks at.
     pub fn want(&self, columns: &mut super::columns::Columns) {
         columns.add(&self.name);
+        if let Some(time_of_day) = &self.format.time_of_day {
+            columns.add(time_of_day);
+        }
         self.name.split('.').take(1).for_each(|column| columns.add(column));
     }
 }
@@ -79,11 +85,13 @@ pub struct TimeFormat {
     nanoseconds_a_unit: i64,
     pattern: Option<String>,
     zone: TimeZone,
+    /// The column with the time of day, where the time field has only the date.
+    time_of_day: Option<Text>,
 }
 
 impl Default for TimeFormat {
     fn default() -> Self {
-        TimeFormat { nanoseconds_a_unit: 1_000_000, pattern: None, zone: TimeZone::UTC }
+        TimeFormat { nanoseconds_a_unit: 1_000_000, pattern: None, zone: TimeZone::UTC, time_of_day: None }
     }
 }
 
@@ -124,6 +132,10 @@ impl TimeFormat {
         Ok(Self { zone: found, ..self })
     }
 
+    pub fn with_time_of_day(self, column: &str) -> Self {
+        Self { time_of_day: Some(column.into()), ..self }
+    }
+
     pub fn read(&self, value: &Value) -> Option<i64> {
         let ms = match (value, &self.pattern) {
             (Value::Number(number), None) => self.read_epoch(*number),
@@ -131,7 +143,7 @@ impl TimeFormat {
             (Value::Text(text), Some(pattern)) => self.read_pattern(pattern, text.trim()),
             (Value::Text(text), None) => match json::parse_number(text.trim()) {
                 Some(number) => self.read_epoch(number),
-                None => self.read_iso(text.trim()),
+                None => self.read_iso(text.trim()).or_else(|| self.read_written(text.trim())),
             },
             _ => None,
         };
@@ -159,6 +171,25 @@ impl TimeFormat {
         let pieces = temporal::Pieces::parse(text).ok()?;
         let civil = pieces.date().to_datetime(pieces.time().unwrap_or_default());
         self.resolve(civil, pieces.to_numeric_offset())
+    }
+
+    /// A date that ends in its year, and then perhaps a time. `None` unless it can be read only one way.
+    fn read_written(&self, text: &str) -> Option<i64> {
+        const DATES: [&str; 6] = ["%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y", "%d %B %Y", "%B %d %Y"];
+        const TIMES: [&str; 5] = ["", " %H:%M", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S%.f %p"];
+        let mut words = text.splitn(4, [' ', '.', '/', '-']);
+        let date = [words.next()?, words.next()?, words.next()?].map(|word| word.trim_end_matches(','));
+        // A year of two digits could be the day.
+        if date[2].len() != 4 {
+            return None;
+        }
+        let spaced = format!("{} {}", date.join(" "), words.next().unwrap_or(""));
+        let read = |date| {
+            TIMES.iter().find_map(|time| self.read_pattern(&format!("{date}{time}"), spaced.trim_end()))
+        };
+        let mut readings = DATES.into_iter().filter_map(read);
+        let first = readings.next()?;
+        readings.all(|other| other == first).then_some(first)
     }
 
     fn read_pattern(&self, pattern: &str, text: &str) -> Option<i64> {
@@ -209,13 +240,18 @@ mod tests {
             (plain(), r#""2025-03-11 08:16:11.42""#),
             (plain(), r#""2025-03-11T09:16:11.420+0100""#),
             (plain().with_zone("+01:00").unwrap(), r#""2025-03-11T09:16:11.420""#),
+            (plain(), r#""11 Mar 2025 08:16:11.42""#),
+            (plain(), r#""March 11, 2025 8:16:11.42 AM""#),
             (with("epoch_s"), "1741680971.42"),
             (with("epoch_ns"), "1741680971420999999"),
             (with("%d.%m.%Y %H:%M:%S%.f"), r#""11.03.2025 08:16:11.42""#),
         ] {
             assert_eq!(format.read(&json::parse(json).unwrap()), Some(1741680971420), "{json}");
         }
-        for unusable in ["1e30", "true", r#""01/02/2024""#, "-9223372036854775808"] {
+        for only_one_way in ["13.03.2026", "3/13/2026 00:00", "13-Mar-2026"] {
+            assert_eq!(plain().read(&Value::text(only_one_way)), parse_iso("2026-03-13"), "{only_one_way}");
+        }
+        for unusable in ["1e30", r#""13.03.26""#, "true", r#""01/02/2024""#, "-9223372036854775808"] {
             assert_eq!(plain().read(&json::parse(unusable).unwrap()), None, "{unusable}");
         }
         assert!(plain().with_format("%H:%M").is_err() && plain().with_zone("Mars/Base").is_err());

@@ -75,9 +75,26 @@ fn first_reading<'a>(records: &[&'a Sampled], usual_width: usize) -> Option<&'a 
     Some(records[first])
 }
 
+/// Whether a line with this first cell describes the table below it, as InfluxDB's `#datatype` does.
+pub fn is_annotation(first_cell: &[u8]) -> bool {
+    matches!(first_cell, [b'#', letter, ..] if letter.is_ascii_alphabetic())
+}
+
+/// Up to where the annotation that opens the file comes again, after some readings.
+fn first_table(sample: &[Sampled]) -> &[Sampled] {
+    let opening = sample.first().and_then(|record| record.cells.first());
+    if !opening.is_some_and(|cell| is_annotation(cell.as_bytes())) {
+        return sample;
+    }
+    let first_data = sample.iter().position(|record| !record.is_remark() && record.has_data());
+    let again =
+        (first_data.unwrap_or(sample.len())..sample.len()).find(|at| sample[*at].cells.first() == opening);
+    &sample[..again.unwrap_or(sample.len())]
+}
+
 /// The first of the widest lines of text above the first reading.
 pub fn find_header(sample: &[Sampled]) -> Result<&Sampled, String> {
-    let records: Vec<_> = sample.iter().filter(|record| !record.is_remark()).collect();
+    let records: Vec<_> = first_table(sample).iter().filter(|record| !record.is_remark()).collect();
     let count = |width: usize| records.iter().filter(|record| record.cells.len() == width).count();
     let widths = records.iter().map(|record| record.cells.len());
     let usual_width = widths.max_by_key(|width| (count(*width), *width)).unwrap_or(0);
@@ -101,7 +118,9 @@ pub fn find_header(sample: &[Sampled]) -> Result<&Sampled, String> {
 }
 
 /// How many of the rows under the header are further headings, such as units.
-pub fn count_subheadings(rows: &[&Sampled]) -> usize {
+pub fn count_subheadings(rows: &[&Sampled], headings: &[Sampled]) -> usize {
+    let starts_over = |row: &&Sampled| headings.iter().any(|heading| heading.cells == row.cells);
+    let rows = &rows[..rows.iter().position(starts_over).unwrap_or(rows.len())];
     let Some(first_data) = rows.iter().position(|row| row.has_data()) else { return 0 };
     // Headings with numbers in them end before the first time, and their last line is all text.
     let first_time = rows.iter().position(|row| is_time(&row.cells[0])).unwrap_or(0);

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::cells::Cells;
 use super::csv::{Fed, Reader, Record, separators};
-use super::headings::{Sampled, count_subheadings, find_header, name_columns};
+use super::headings::{Sampled, count_subheadings, find_header, is_annotation, name_columns};
 use super::input::Input;
 use super::{CsvOptions, MAX_RECORD_BYTES, Next, SAMPLE_BYTES, SAMPLE_PATIENCE};
 use crate::model::columns::Columns;
@@ -71,14 +71,14 @@ impl Table {
         let header_line = header.map_or(0, |header| header.line);
         let below: Vec<_> =
             sample.iter().filter(|record| record.line > header_line && !record.is_remark()).collect();
-        let (subheadings, rows) = below.split_at(count_subheadings(&below));
+        let above = sample.iter().rev().filter(|record| record.line <= header_line && record.cells.len() > 1);
+        let headings: Vec<Sampled> = above.take(1 + MAX_TITLES).cloned().collect();
+        let (subheadings, rows) = below.split_at(count_subheadings(&below, &headings));
         let mut cells = Cells::new(options.decimal, separator);
         for cell in rows.iter().flat_map(|record| &record.cells) {
             // Only to learn the decimal mark.
             let _ = cells.read(cell);
         }
-        let headings =
-            sample.iter().rev().filter(|record| record.line <= header_line && record.cells.len() > 1);
         Ok(Some(Table {
             reader: Reader::new(separator),
             encoding,
@@ -88,7 +88,7 @@ impl Table {
                 None => options.columns.iter().map(Text::new).collect(),
             },
             header_line,
-            headings: headings.take(1 + MAX_TITLES).cloned().collect(),
+            headings,
             subheadings: subheadings.iter().copied().cloned().collect(),
             previous: Previous::Heading,
             starts_with_data: 2 * rows.iter().filter(|row| row.has_data_at(0)).count() >= rows.len(),
@@ -142,9 +142,9 @@ impl Table {
         if record.is_blank() || (is_comment && record.width() != self.names.len()) {
             return true;
         }
-        let is_annotation =
+        let starts_alike =
             |heading: &Sampled| heading.line < self.header_line && heading.cells[0].as_bytes() == first;
-        if first.starts_with(b"#") && self.headings.iter().any(is_annotation) {
+        if is_annotation(first) && self.headings.iter().any(starts_alike) {
             self.previous = Previous::Annotation;
             return true;
         }
@@ -206,7 +206,7 @@ impl Table {
     }
 }
 
-/// Detection is slow, so it sees a bounded sample, which starts in the first line that is not ASCII.
+/// Detection is slow from the first byte that is not ASCII, so it sees a bounded sample from there.
 fn detect(bytes: &[u8]) -> &'static Encoding {
     let end = bytes.len().min(Encoding::ascii_valid_up_to(bytes) + SAMPLE_BYTES);
     encoding::detect(&bytes[..end], false)

@@ -30,9 +30,9 @@ pub struct Args {
     /// JSON Lines, a JSON array or CSV [default: standard input]
     #[arg(long, short, value_name = "FILE")]
     input: Option<PathBuf>,
-    /// The column that holds each row's time [default: the time at which the row is read]
+    /// The column that holds each row's time. Give it twice for a date and a time of day [default: the time at which the row is read]
     #[arg(long, value_name = "COLUMN")]
-    time_field: Option<String>,
+    time_field: Vec<String>,
     #[command(flatten)]
     time: TimeArgs,
     /// How long windows stay open for rows that come out of order
@@ -62,8 +62,8 @@ enum Format {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    let format = args.time.apply(TimeFormat::default())?;
-    let time_field = args.time_field.as_ref().map(|name| TimeField { name: name.into(), format });
+    let format = args.time.apply(TimeFormat::default(), &args.time_field)?;
+    let time_field = args.time_field.first().map(|name| TimeField { name: name.into(), format });
     let memory_bytes = usize::try_from(args.memory).unwrap_or(usize::MAX / 2);
     let plan = Arc::new(Plan::of_query(argument("query", &args.sql), time_field.clone(), |rule| {
         (rule.memory_bytes, rule.late_tolerance_ms) = (memory_bytes, args.late_tolerance.as_millis() as i64);
