@@ -148,13 +148,121 @@ def test_a_reply_from_before_a_restart_is_not_taken(rig):
     assert values(agent.start())[0] == {"r0": 1000, "r10": 1010, "r20": 1020}
 
 
-@pytest.mark.parametrize("silent", [0, 10])
-def test_a_block_that_is_ignored_goes_last(rig, silent):
-    device = ScriptedDevice(rig, "tcp", lambda r: [] if r.address == silent else [r.reply()])
-    agent = poller(rig, device.url, words(0, 10, 20), {"timeout": "200ms"}).start()
-    assert values(agent, 1, lambda row: len(row) == 3)[0] == {
-        f"r{at}": 1000 + at for at in (0, 10, 20) if at != silent
-    }
+def quick_bus(scheme):
+    return {"timeout": "200ms", "pause": "0s"} | ({} if scheme == "tcp" else {"quiet": "20ms"})
+
+
+def assert_reads(agent, addresses):
+    """Three polls have just these fields, and no poll has a wrong value."""
+    whole = {f"r{at}": 1000 + at for at in addresses}
+    values(agent, 3, lambda row: row.keys() == {*whole, "ts"})
+    assert [row for row in values(agent) if not row.items() <= whole.items()] == []
+
+
+FAILURES = {
+    "silence": lambda request: [],
+    "exception 10": lambda request: [request.exception(10)],
+    "exception 11": lambda request: [request.exception(11)],
+    "exception 4": lambda request: [request.exception(4)],
+    "wrong size": lambda request: [request.reply(count=7)],
+    "garbage": lambda request: [b"\x55" * 20],
+    "hang-up": lambda request: [None],
+}
+
+
+@pytest.mark.parametrize("scheme", ["tcp", "rtu+tcp"])
+@pytest.mark.parametrize("failure", FAILURES)
+def test_blocks_that_always_fail_do_not_starve_the_others(rig, scheme, failure):
+    device = ScriptedDevice(rig, scheme, lambda r: FAILURES[failure](r) if r.address < 20 else [r.reply()])
+    agent = poller(rig, device.url, words(0, 10, 20, 30), quick_bus(scheme)).start()
+    assert_reads(agent, [20, 30])
+    wait_counted(agent, "m", "polls_partial")
+
+
+@pytest.mark.parametrize("scheme", ["tcp", "rtu"])
+@pytest.mark.parametrize("limit", [50, 20])
+def test_a_device_that_ignores_long_reads_is_read_in_parts(rig, scheme, limit):
+    device = ScriptedDevice(rig, scheme, lambda r: [r.reply()] if r.count <= limit else [])
+    agent = poller(rig, device.url, words(*range(80)), quick_bus(scheme)).start()
+    assert_reads(agent, range(80))
+    assert "`max_registers`" in agent.log()
+
+
+@pytest.mark.parametrize("hole", [0, 2])
+def test_an_address_that_is_ignored_costs_only_its_field(rig, hole):
+    device = ScriptedDevice(rig, "tcp", lambda r: [] if 0 <= hole - r.address < r.count else [r.reply()])
+    assert_reads(poller(rig, device.url, words(*range(4)), quick_bus("tcp")).start(), {0, 1, 2, 3} - {hole})
+
+
+def test_a_unit_that_was_off_is_read_whole_again(rig):
+    device = ScriptedDevice(rig, "tcp", lambda request: [])
+    agent = poller(rig, device.url, words(0, 1, 2, 3), quick_bus("tcp")).start()
+    wait_counted(agent, "m", "polls_failed", 6)
+    device.script = lambda request: [request.reply()]
+    assert_reads(agent, range(4))
+    assert device.requests[-1].count == 4
+
+
+@pytest.mark.parametrize("close_after_poll", [False, True])
+@pytest.mark.parametrize("first", ["lost", "after a stale frame", "replaced by a stale frame", "garbled"])
+def test_trouble_with_the_first_reply_of_each_connection_is_no_loop(rig, first, close_after_poll):
+    greeted = set()
+
+    def script(request):
+        if len(device.connected_at) in greeted:
+            return [request.reply()]
+        greeted.add(len(device.connected_at))
+        # What a gateway still owed the last connection, with a value that would be wrong.
+        old_id = device.requests[-2].raw[:2] if len(device.requests) > 1 else b"\xff\xff"
+        stale = request.reply(transaction=old_id)[:-2] + b"\0\0"
+        return {
+            "lost": [],
+            "after a stale frame": [stale + request.reply()],
+            "replaced by a stale frame": [stale],
+            "garbled": [b"login: "],
+        }[first]
+
+    device = ScriptedDevice(rig, "tcp", script)
+    bus = quick_bus("tcp") | {"close_after_poll": close_after_poll}
+    assert_reads(poller(rig, device.url, words(0, 10), bus).start(), [0, 10])
+
+
+@pytest.mark.parametrize("header", [b"\0\4\1", b"\0\x40\1", b"\0\5\xff"])
+def test_a_wrong_length_or_unit_needs_a_lenient_bus(rig, header):
+    def script(request):
+        frame = request.exception(2) if request.address == 10 else request.reply()
+        return [frame[:4] + header + frame[7:]]
+
+    url = ScriptedDevice(rig, "tcp", script).url
+    strict = poller(rig, url, words(0), quick_bus("tcp")).start()
+    wait_error(strict, "m", "set lenient = true")
+    strict.stop()
+    assert_reads(poller(rig, url, words(0, 10, 20), {"lenient": True}).start(), [0, 20])
+
+
+@pytest.mark.parametrize(("scheme", "is_broadcast"), [("tcp", False), ("rtu+tcp", True)])
+def test_check_warns_of_unit_0_on_rtu(rig, scheme, is_broadcast):
+    agent = poller(rig, ScriptedDevice(rig, scheme).url, words(0), units={"a": 1, "b": 0})
+    assert ("broadcast" in agent.command("check").stderr) == is_broadcast
+
+
+@pytest.mark.parametrize("invalid", [None, ["nan"]])
+def test_nan_is_a_problem_unless_it_is_declared(rig, invalid):
+    plc = ModbusServer(rig)
+    plc.units[1].holding.update({0: 5, 1: 0x7FC0, 2: 0})
+    fields = words(0) | {"f": {"address": 1, "type": "f32"} | ({"invalid": invalid} if invalid else {})}
+    agent = poller(rig, plc.url, fields).start()
+    assert values(agent)[0] == {"r0": 5}
+    assert ("invalid_values" in link(agent, "m")["health"].get("troubles", {})) == (invalid is None)
+
+
+def test_a_unit_that_keeps_missing_polls_is_a_problem_while_it_is_up(rig):
+    device = ScriptedDevice(
+        rig, "tcp", lambda r: [r.reply() if len(device.requests) % 2 else r.exception(11)]
+    )
+    agent = poller(rig, device.url, words(0)).start()
+    wait_counted(agent, "m", "relapses")
+    assert "relapses" in [problem["cause"] for problem in agent.status()["problems"]]
 
 
 def test_another_units_late_reply_is_passed_over(rig):
@@ -170,7 +278,7 @@ def test_another_units_late_reply_is_passed_over(rig):
         ("rtu", lambda request: [request.reply()[:-2] + b"no"], "CRC error"),
         ("rtu", lambda request: [request.raw, request.reply()], "set echo = true"),
         ("rtu", lambda request: [request.reply()[:4]], "cut short after 4 bytes"),
-        ("tcp", lambda request: [request.reply(transaction=b"\0\x63")], "id 99, and the request had 0"),
+        ("tcp", lambda request: [request.reply(transaction=b"\0\x63")], "id 99, and the request had"),
         ("tcp", lambda request: [request.reply(count=3)], "6 bytes of data, not 2"),
         ("tcp", lambda request: [request.exception(11)], "exception 11"),
         ("tcp", lambda request: [None], "another client"),

@@ -73,6 +73,26 @@ def test_a_board_sets_the_memory_limit_and_the_unit_allows_more(rig, board):
     assert "memory" in config(limit_mib).command("check", status=2).stderr
 
 
+def test_the_package_cannot_make_apt_remove_another():
+    """apt meets Breaks or Conflicts by offering to remove the other package."""
+    fields = set(re.findall(r"^(\S+):", (ROOT / "systemd/debian/control").read_text(), re.MULTILINE))
+    assert "Depends" in fields and fields.isdisjoint({"Breaks", "Conflicts", "Replaces"})
+
+
+@pytest.mark.parametrize(
+    ("systemd", "status"),
+    [("installed 247.3-7", 1), ("installed 252.1", 0), ("config-files 247", 0), ("", 0)],
+)
+def test_the_package_refuses_an_old_systemd(tmp_path, systemd, status):
+    query = tmp_path / "dpkg-query"
+    query.write_text(f"#!/bin/sh\nprintf '{systemd}'\n")
+    query.chmod(0o755)
+    environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    command = ["sh", ROOT / "systemd/debian/preinst", "install"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert (done.returncode, "systemd 251" in done.stderr) == (status, status == 1)
+
+
 def test_cross_is_configured_for_every_target():
     targets = {profile["build"]["target"] for profile in PROFILES.values()} - {"host"}
     assert set(tomllib.loads((ROOT / "Cross.toml").read_text())["target"]) == targets
@@ -88,7 +108,8 @@ def test_cross_is_used_where_a_container_engine_answers(tmp_path, unpacked):
     """The engine and cross are stand-ins, so this checks the script's half alone."""
     for folder in ("boards", "systemd"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
-    shutil.copy(ROOT / "LICENSE-MIT", tmp_path)
+    for name in ("LICENSE-MIT", "Cargo.toml"):
+        shutil.copy(ROOT / name, tmp_path)
     target = "armv7-unknown-linux-gnueabihf"
     built = tmp_path / f"target/cross/{target}/release/weir"
     cross = tmp_path / "cross"
@@ -96,7 +117,10 @@ def test_cross_is_used_where_a_container_engine_answers(tmp_path, unpacked):
         echo "$QEMU_CPU $*" >>calls
         [ "$1" = run ] || exec install -D '{unpacked}/usr/bin/weir' '{built}'
         until [ "$1" = -- ]; do shift; done
-        shift && exec '{built}' "$@"
+        shift
+        # cross 0.2.5 keeps these for itself, wherever they stand.
+        case $1 in --version | -V) shift ;; esac
+        exec '{built}' "$@"
     """)
     cross.chmod(0o755)
     environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "CROSS_CONTAINER_ENGINE": "true"}
@@ -106,6 +130,7 @@ def test_cross_is_used_where_a_container_engine_answers(tmp_path, unpacked):
     calls = (tmp_path / "calls").read_text().splitlines()
     assert calls[:2] == [f" build {options}", f"cortex-a8 run --quiet {options} -- generate man"]
     assert output("dpkg-deb", "--field", package, "Architecture") == "armhf\n"
+    assert weir("--version").stdout == "weir " + output("dpkg-deb", "--field", package, "Version")
     output("dpkg-deb", "--extract", package, tmp_path / "board")
     config = (tmp_path / "board/etc/weir/weir.toml").read_text()
     assert '\nboard = "beaglebone-black"\n' in config and "rtu:///dev/ttyS1" in config

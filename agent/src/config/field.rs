@@ -320,7 +320,11 @@ fn read_invalid(item: &Item, kind: Kind) -> Parsed<Raw> {
             } else {
                 item.word().parse().map(Raw::Real)
             };
-            parsed.map_err(|_| item.wrong("a number"))?
+            match parsed.map_err(|_| item.wrong("a number"))? {
+                // NaN differs from itself, which would make every reload see a changed bus.
+                Raw::Real(real) if real.is_nan() => Raw::Real(f64::INFINITY),
+                raw => raw,
+            }
         }
         Kind::Text { .. } => Raw::Text(item.text()?),
         Kind::Bit(_) => return Err(item.key_place.error("`invalid` does not apply to a bit")),

@@ -13,9 +13,11 @@ use crate::model::units::format_duration;
 
 pub(super) const BUS_KEYS: &[&[&str]] = &[
     &["url", "timeout", "pause", "unit_pause", "connect_delay", "close_after_poll", "trace"],
+    TCP_KEYS,
     RTU_KEYS,
     SERIAL_KEYS,
 ];
+const TCP_KEYS: &[&str] = &["lenient"];
 const RTU_KEYS: &[&str] = &["quiet", "echo"];
 const SERIAL_KEYS: &[&str] = &["baud", "parity", "stop_bits"];
 pub(super) const SOURCE_KEYS: &[&str] = &[
@@ -53,6 +55,8 @@ pub struct Bus {
     pub close_after_poll: bool,
     /// The adapter hands back each request ahead of its reply.
     pub echo: bool,
+    /// A TCP reply is framed by its byte count, and may have any unit id.
+    pub lenient: bool,
     pub trace: bool,
     pub sources: Vec<ModbusSource>,
 }
@@ -162,7 +166,9 @@ fn read_bus(item: &Item, usual_port: &str) -> Parsed<Bus> {
     let section = item.section(BUS_KEYS)?;
     let port = read_port(&section, usual_port)?;
     let is_rtu = !matches!(port, Port::Tcp(_));
-    if !is_rtu {
+    if is_rtu {
+        section.refuse(TCP_KEYS, "applies only to tcp://")?;
+    } else {
         section.refuse(RTU_KEYS, "applies only to rtu:// and rtu+tcp://")?;
     }
     let pause =
@@ -177,6 +183,7 @@ fn read_bus(item: &Item, usual_port: &str) -> Parsed<Bus> {
         connect_delay: section.or("connect_delay", Duration::ZERO, Item::duration)?,
         close_after_poll: section.or("close_after_poll", false, Item::flag)?,
         echo: section.or("echo", false, Item::flag)?,
+        lenient: section.or("lenient", false, Item::flag)?,
         trace: section.or("trace", false, Item::flag)?,
         sources: Vec::new(),
     })
@@ -208,6 +215,11 @@ fn read_port(section: &Section, usual_port: &str) -> Parsed<Port> {
 
 pub(super) fn read_source(section: &Section, bus: &Bus, context: &mut Context) -> Parsed<ModbusSource> {
     let units = read_units(section)?;
+    if !matches!(bus.port, Port::Tcp(_)) && units.iter().any(|unit| unit.id == 0) {
+        let item = section.get("units").or(section.get("unit")).unwrap_or(section.item);
+        let warning = item.place.error("on RTU, unit 0 is the broadcast address, which no device answers");
+        context.warnings.push(warning.help("give the device's own id, from 1 to 247"));
+    }
     let mut items = section.or("map", Vec::new(), |item| map::read(item, context))?;
     items.extend_from_slice(section.or("fields", &[][..], Item::entries)?);
     if items.is_empty() {

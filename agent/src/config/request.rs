@@ -63,7 +63,8 @@ pub(super) fn plan(fields: &[Field], limits: &Limits) -> Vec<Request> {
 }
 
 impl Request {
-    fn covering(fields: &[Field], indexes: &[usize]) -> Request {
+    /// The smallest request for these fields, which are in the order of their addresses.
+    pub fn covering(fields: &[Field], indexes: &[usize]) -> Request {
         let start = span(fields, indexes[0]).start;
         let end = indexes.iter().map(|index| span(fields, *index).end).max().unwrap_or(start);
         let block =

@@ -31,18 +31,31 @@ enum Line {
     Rtu(rtu::Line),
 }
 
+struct LastRequest {
+    ended: Instant,
+    unit: u8,
+    pause: Duration,
+}
+
 pub struct Client<'a> {
     bus: &'a Bus,
     line: Option<Line>,
     ledger: Ledger,
-    /// When the last request ended, its unit, and that unit's pause.
-    last: Option<(Instant, u8, Duration)>,
+    transactions: tcp::Transactions,
+    last: Option<LastRequest>,
     timeouts: u32,
 }
 
 impl<'a> Client<'a> {
     pub fn new(bus: &'a Bus) -> Self {
-        Client { bus, line: None, ledger: Ledger::new(bus), last: None, timeouts: 0 }
+        Client {
+            bus,
+            line: None,
+            ledger: Ledger::new(bus),
+            transactions: Default::default(),
+            last: None,
+            timeouts: 0,
+        }
     }
 
     /// Waits out any reply that is owed from before a restart or a reload, if it could pass for another.
@@ -63,41 +76,60 @@ impl<'a> Client<'a> {
 
     /// How often input was discarded since the last call.
     pub fn take_strays(&mut self) -> u64 {
-        std::mem::take(&mut self.ledger.strays)
+        std::mem::take(&mut self.ledger.strays) + std::mem::take(&mut self.transactions.strays)
     }
 
     /// Reads a block: a word for each register, or 0 or 1 for each bit.
     pub async fn read(&mut self, unit: u8, block: Block, pace: Pace) -> Result<Vec<u16>, Fault> {
-        if let Some((ended, last_unit, last_pause)) = self.last {
-            let switch = if unit == last_unit { Duration::ZERO } else { self.bus.unit_pause };
-            let pause = pace.pause.max(last_pause).max(switch);
-            if ended.elapsed() < pause {
-                sleep_until(ended + pause).await;
+        if let Some(last) = &self.last {
+            let switch = if unit == last.unit { Duration::ZERO } else { self.bus.unit_pause };
+            let pause = pace.pause.max(last.pause).max(switch);
+            if last.ended.elapsed() < pause {
+                sleep_until(last.ended + pause).await;
             }
         }
-        let (ask, was_open) = (Ask { unit, block, patience: pace.timeout }, self.line.is_some());
-        let mut outcome = self.attempt(ask).await;
+        let ask = Ask { unit, block, patience: pace.timeout };
+        let was_open = self.line.is_some();
+        let mut outcome = self.attempt(ask, pace.pause).await;
         // Many devices close an idle connection, which shows only at the next request.
         if was_open && matches!(outcome, Err(Fault::Port(_))) {
-            outcome = self.attempt(ask).await;
+            outcome = self.attempt(ask, pace.pause).await;
         }
-        self.last = Some((Instant::now(), unit, pace.pause));
+        self.last = Some(LastRequest { ended: Instant::now(), unit, pause: pace.pause });
         outcome
     }
 
-    async fn attempt(&mut self, ask: Ask) -> Result<Vec<u16>, Fault> {
+    async fn exchange(&mut self, line: &mut Line, ask: Ask) -> Result<Vec<u16>, Fault> {
+        match line {
+            Line::Tcp(line) => line.read(self.bus, &mut self.transactions, ask).await,
+            Line::Rtu(line) => line.read(self.bus, &mut self.ledger, ask).await,
+        }
+    }
+
+    async fn attempt(&mut self, ask: Ask, pause: Duration) -> Result<Vec<u16>, Fault> {
+        let is_fresh = self.line.is_none();
         let mut line = match self.line.take() {
             Some(line) => line,
-            None => self.open(ask.patience).await.map_err(Fault::Port)?,
+            None => {
+                self.timeouts = 0;
+                self.open(ask.patience).await.map_err(Fault::Port)?
+            }
         };
-        let outcome = match &mut line {
-            Line::Tcp(line) => line.read(self.bus, ask).await,
-            Line::Rtu(line) => line.read(self.bus, &mut self.ledger, ask).await,
-        };
+        let mut outcome = self.exchange(&mut line, ask).await;
+        // Some devices lose or garble the first reply on every connection. If this one is about to be
+        // closed, the next would fare no better, so the request gets a second chance here.
+        let would_close = matches!(line, Line::Tcp(_)) || self.bus.close_after_poll;
+        if is_fresh && would_close && matches!(outcome, Err(Fault::Timeout(_) | Fault::Mismatch(_))) {
+            sleep(pause).await;
+            let second = self.exchange(&mut line, ask).await;
+            if matches!(second, Ok(_) | Err(Fault::Exception(_) | Fault::Doubtful)) {
+                outcome = second;
+            }
+        }
         self.timeouts = if matches!(outcome, Err(Fault::Timeout(_))) { self.timeouts + 1 } else { 0 };
         let stays_open = match (&outcome, &line) {
             (Ok(_) | Err(Fault::Exception(_)), _) => true,
-            // On TCP, a new connection is the sure way to be rid of a late reply.
+            // On TCP, a new connection also mends one that has hung or is out of step.
             (Err(Fault::Port(_)), _) | (Err(_), Line::Tcp(_)) => false,
             (Err(_), Line::Rtu(_)) => self.timeouts < TIMEOUTS_BEFORE_REOPENING,
         };

@@ -4,17 +4,19 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Client, Fault, Pace, value};
-use crate::config::{Block, Bus, ModbusSource, Port, Raw, Request, Unit};
+use super::agenda::Agenda;
+use super::value::{self, Missing};
+use super::{Client, Fault, Pace};
+use crate::config::{Bus, ModbusSource, Port, Raw, Request, Unit};
 use crate::model::link::{LinkKind, Reporter, Reporters};
 use crate::net::Backoff;
 
-/// How long split requests stay split. A device that refused while it slept or started may take
-/// them whole again.
-const SPLIT_MEMORY: Duration = Duration::from_secs(3600);
-/// Some devices ignore a request instead of refusing it. After so many timeouts it goes last, where it
-/// costs the others nothing.
-const TIMEOUTS_BEFORE_GOING_LAST: u32 = 3;
+/// A unit whose outages are this close is unreliable, even while it is up.
+const RELAPSE_WITHIN: Duration = Duration::from_secs(15 * 60);
+/// Two close outages may be one repair.
+const RELAPSES_ALLOWED: u32 = 1;
+/// A request of this many registers may be too long for a device.
+const LONG_READ: u16 = 16;
 
 pub struct Device<'a> {
     source: &'a ModbusSource,
@@ -22,13 +24,26 @@ pub struct Device<'a> {
     reporter: Reporter,
     port: &'a Port,
     shares_bus: bool,
-    has_failed: bool,
-    requests: Vec<Request>,
-    split_at: Option<Instant>,
-    /// The block that timed out last, and how often it has since it was answered.
-    ignored: Option<(Block, u32)>,
+    is_down: bool,
+    recovered_at: Option<Instant>,
+    relapses: u32,
+    agenda: Agenda<'a>,
     backoff: Backoff,
     not_before: Instant,
+}
+
+/// What one poll has found so far.
+#[derive(Default)]
+struct Poll {
+    values: Vec<Option<Raw>>,
+    /// The time of the first values, in epoch milliseconds.
+    read_at: Option<i64>,
+    /// The unit has given values or an exception of its own.
+    is_alive: bool,
+    /// The fault that ended the poll.
+    fault: Option<Fault>,
+    /// Why the last of the missing fields is missing.
+    cause: Option<String>,
 }
 
 impl<'a> Device<'a> {
@@ -44,10 +59,10 @@ impl<'a> Device<'a> {
                 reporter: reporters.add(LinkKind::Device, &name),
                 port: &bus.port,
                 shares_bus: bus.sources.len() > 1 || source.units.len() > 1,
-                has_failed: false,
-                requests: source.requests.clone(),
-                split_at: None,
-                ignored: None,
+                is_down: false,
+                recovered_at: None,
+                relapses: 0,
+                agenda: Agenda::new(source),
                 backoff: Backoff::default(),
                 not_before: Instant::now(),
             }
@@ -61,89 +76,120 @@ impl<'a> Device<'a> {
             self.reporter.count("polls_skipped", 1);
             return None;
         }
-        if self.split_at.take_if(|at| at.elapsed() > SPLIT_MEMORY).is_some() {
-            self.requests.clone_from(&self.source.requests);
-        }
-        let (started, mut values) = (Instant::now(), vec![None; self.source.fields.len()]);
-        let (read_at, failure) = self.read_all(client, &mut values).await;
+        let started = Instant::now();
+        let poll = self.read_all(client).await;
         self.reporter.count("polls", 1);
-        match &failure {
-            Some((Fault::Port(cause), _)) => bus_reporter.down(cause),
+        match &poll.fault {
+            Some(Fault::Port(cause)) if !poll.is_alive => bus_reporter.down(cause),
             _ => bus_reporter.up(),
         }
-        let Some(ts) = read_at else {
-            if !matches!(failure, Some((Fault::Doubtful, _))) {
+        let Some(ts) = poll.read_at else {
+            if poll.fault != Some(Fault::Doubtful) {
                 self.back_off(started.elapsed());
             }
-            self.reporter.count("polls_failed", 1);
-            self.reporter.down(failure.map(|(_, detail)| detail).unwrap_or_default());
+            self.go_down(&poll.cause.unwrap_or_default());
             return None;
         };
         self.backoff.succeeded();
-        self.has_failed = false;
+        if std::mem::take(&mut self.is_down) {
+            self.recovered_at = Some(Instant::now());
+        }
         self.reporter.up();
         self.reporter.reading();
-        if let Some((_, detail)) = failure {
-            self.reporter.problem("polls_partial", 1, detail);
+        if let Some(cause) = poll.cause {
+            self.reporter.problem("polls_partial", 1, cause);
         }
-        Some(self.row(&values, ts))
+        Some(self.row(&poll.values, ts))
+    }
+
+    fn go_down(&mut self, cause: &str) {
+        if !self.is_down {
+            let is_relapse = self.recovered_at.is_some_and(|at| at.elapsed() < RELAPSE_WITHIN);
+            self.relapses = if is_relapse { self.relapses + 1 } else { 0 };
+            if self.relapses > RELAPSES_ALLOWED {
+                self.reporter.problem("relapses", 1, format_args!("it keeps missing polls: {cause}"));
+            }
+        }
+        self.is_down = true;
+        self.reporter.count("polls_failed", 1);
+        self.reporter.down(cause);
     }
 
     /// From its second failure on, a dead unit gets a tenth of a shared bus's time at most.
     fn back_off(&mut self, cost: Duration) {
+        if self.agenda.has_untried() {
+            self.backoff.succeeded();
+        }
         self.not_before = self.backoff.failed();
-        if std::mem::replace(&mut self.has_failed, true) && self.shares_bus {
+        if self.is_down && self.shares_bus {
             self.not_before = self.not_before.max(Instant::now() + 9 * cost);
         }
     }
 
-    /// Gives the time of the first reply, and the last failure.
-    async fn read_all(
-        &mut self,
-        client: &mut Client<'_>,
-        values: &mut [Option<Raw>],
-    ) -> (Option<i64>, Option<(Fault, String)>) {
-        let (fields, mut next, mut read_at, mut failure) = (&self.source.fields, 0, None, None);
-        let pace = Pace { timeout: self.source.timeout, pause: self.source.pause };
-        while let Some(request) = self.requests.get(next) {
-            let fault = match client.read(self.unit.id, request.block, pace).await {
-                Ok(words) => {
-                    self.ignored.take_if(|(block, _)| *block == request.block);
-                    read_at.get_or_insert_with(|| jiff::Timestamp::now().as_millisecond());
-                    for index in &request.fields {
-                        values[*index] = value::read(fields, *index, request.block.address, &words);
+    async fn read_all(&mut self, client: &mut Client<'_>) -> Poll {
+        let mut poll = Poll { values: vec![None; self.source.fields.len()], ..Poll::default() };
+        if let Some(probe) = self.agenda.start_poll() {
+            match self.read(client, &probe, &mut poll).await {
+                Err(fault) if !fault.is_refusal() => {
+                    let cause = self.describe(&fault, &probe);
+                    // A doubtful reply is a sign of life too, so the same probe is asked again.
+                    if fault == Fault::Doubtful {
+                        self.agenda.probe_answered(probe);
                     }
-                    next += 1;
-                    continue;
+                    return Poll { fault: Some(fault), cause: Some(cause), ..poll };
                 }
-                Err(fault) => fault,
-            };
-            self.reporter.count(fault.counter(), 1);
-            if let (Fault::Exception(2 | 3), Some(halves)) = (&fault, request.halves(fields)) {
-                self.requests.splice(next..=next, halves);
-                self.split_at.get_or_insert_with(Instant::now);
+                _ => self.agenda.probe_answered(probe),
+            }
+        }
+        let mut next = 0;
+        while let Some(entry) = self.agenda.get(next) {
+            if let Some(cause) = entry.suspended_for().filter(|_| poll.is_alive) {
+                poll.cause = Some(cause.into());
+                next += 1;
                 continue;
             }
-            let (detail, goes_on) = (self.describe(&fault, request), fault.is_refusal());
-            if let Fault::Timeout(_) = fault {
-                self.note_timeout(next);
+            let Err(fault) = self.read(client, &entry.request, &mut poll).await else {
+                self.agenda.answered(next);
+                next += 1;
+                continue;
+            };
+            let cause = self.describe(&fault, &entry.request);
+            if !fault.is_refusal() {
+                if fault != Fault::Doubtful {
+                    self.agenda.failed(next, poll.is_alive, &cause);
+                }
+                return Poll { fault: Some(fault), cause: Some(cause), ..poll };
             }
-            failure = Some((fault, detail));
-            next += 1;
-            if !goes_on {
-                break;
+            self.agenda.answered(next);
+            let is_split = matches!(fault, Fault::Exception(2 | 3)) && self.agenda.split(next);
+            if !is_split {
+                poll.cause = Some(cause);
+                next += 1;
             }
         }
-        (read_at, failure)
+        poll
     }
 
-    fn note_timeout(&mut self, index: usize) {
-        let block = self.requests[index].block;
-        let count = 1 + self.ignored.filter(|(ignored, _)| *ignored == block).map_or(0, |(_, count)| count);
-        self.ignored = Some((block, count));
-        if count >= TIMEOUTS_BEFORE_GOING_LAST {
-            self.requests[index..].rotate_left(1);
+    /// Makes one request, and puts its values in the poll.
+    async fn read(&self, client: &mut Client<'_>, request: &Request, poll: &mut Poll) -> Result<(), Fault> {
+        let pace = Pace { timeout: self.source.timeout, pause: self.source.pause };
+        let words = client.read(self.unit.id, request.block, pace).await.inspect_err(|fault| {
+            poll.is_alive |= fault.is_refusal();
+            self.reporter.count(fault.counter(), 1);
+        })?;
+        poll.is_alive = true;
+        poll.read_at.get_or_insert_with(|| jiff::Timestamp::now().as_millisecond());
+        let fields = &self.source.fields;
+        for &index in &request.fields {
+            let value = value::read(fields, index, request.block.address, &words);
+            if matches!(value, Err(Missing::Unusable)) {
+                let name = &fields[index].name;
+                let detail = format_args!("{name} is null, since its registers hold no usable number");
+                self.reporter.problem("invalid_values", 1, detail);
+            }
+            poll.values[index] = value.ok();
         }
+        Ok(())
     }
 
     fn describe(&self, fault: &Fault, request: &Request) -> String {
@@ -151,9 +197,15 @@ impl<'a> Device<'a> {
             return cause.clone();
         }
         let hint = fault.hint(self.port);
+        let is_long = request.fields.len() > 1 && request.block.reply_bytes() > usize::from(2 * LONG_READ);
+        let length_hint = match request.block.table.holds_bits() {
+            _ if !is_long || fault.is_refusal() || *fault == Fault::Doubtful => "",
+            true => " (some devices need a lower `max_bits`)",
+            false => " (some devices need a lower `max_registers`)",
+        };
         let first = &self.source.fields[request.fields[0]].name;
         let more = if request.fields.len() > 1 { ", ..." } else { "" };
-        format!("unit {}, {} ({first}{more}): {fault}{hint}", self.unit.id, request.block)
+        format!("unit {}, {} ({first}{more}): {fault}{hint}{length_hint}", self.unit.id, request.block)
     }
 
     fn row(&self, values: &[Option<Raw>], ts: i64) -> Vec<u8> {

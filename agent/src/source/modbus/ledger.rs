@@ -12,15 +12,21 @@ use tokio::time::Instant;
 
 use crate::config::{Block, Bus, Table};
 
-/// The longest rest, in timeouts. A unit that was switched off for a day owes nothing.
+/// The latest that a reply is taken to come, in timeouts, and so the longest rest.
 const LONGEST_REST: u32 = 10;
+
+/// When the first and the last of the unanswered requests were made.
+struct Debt {
+    first: Instant,
+    last: Instant,
+}
 
 #[derive(Default)]
 struct Account {
     /// The address that is asked for with each table and size of reply.
     shapes: HashMap<(Table, usize), Block>,
     has_lookalikes: bool,
-    owes_since: Option<Instant>,
+    debt: Option<Debt>,
     rests_until: Option<Instant>,
 }
 
@@ -52,14 +58,19 @@ impl Ledger {
     }
 
     pub fn unanswered(&mut self, unit: u8, asked_at: Instant) {
-        self.accounts.entry(unit).or_default().owes_since.get_or_insert(asked_at);
+        let account = self.accounts.entry(unit).or_default();
+        account.debt.get_or_insert(Debt { first: asked_at, last: asked_at }).last = asked_at;
     }
 
-    /// Notes a reply, and says whether it can be believed.
-    pub fn answered(&mut self, unit: u8, timeout: Duration) -> bool {
+    /// Notes a reply to the request made at `asked_at`, and says whether it can be believed.
+    pub fn answered(&mut self, unit: u8, asked_at: Instant, timeout: Duration) -> bool {
         let account = self.accounts.entry(unit).or_default();
-        let Some(since) = account.owes_since.take().filter(|_| account.has_lookalikes) else { return true };
-        account.rests_until = Some(Instant::now() + (since.elapsed() + timeout).min(timeout * LONGEST_REST));
+        let Some(debt) = account.debt.take() else { return true };
+        let longest = timeout * LONGEST_REST;
+        if !account.has_lookalikes || asked_at - debt.last > longest {
+            return true;
+        }
+        account.rests_until = Some(Instant::now() + (debt.first.elapsed() + timeout).min(longest));
         false
     }
 

@@ -1,8 +1,11 @@
 //! Polling a Modbus bus. One task owns the bus, with one request in flight.
 
+mod agenda;
 mod client;
 mod device;
 mod fault;
+#[cfg(test)]
+pub mod fuzz;
 mod ledger;
 mod rtu;
 mod tcp;
@@ -24,10 +27,10 @@ use crate::model::units::{KIB, format_duration};
 use crate::net;
 
 pub fn memory_bytes(bus: &Bus) -> u64 {
-    // Each field's settings and its part of the row, and for each unit a request at worst.
+    // Each field's settings and its part of the row, and for each unit a request and its error at worst.
     let source_bytes = |source: &ModbusSource| {
-        let (fields, units) = (source.fields.len() as u64, source.units.len() as u64);
-        fields * KIB + units * (KIB + fields * 64)
+        let fields = source.fields.len() as u64;
+        fields * KIB + source.units.len() as u64 * (2 * KIB + fields * 512)
     };
     net::memory_bytes(None) + 32 * KIB + bus.sources.iter().map(source_bytes).sum::<u64>()
 }
@@ -66,7 +69,8 @@ async fn poll_for_ever(bus: &Bus, mut schedules: Vec<Schedule<'_>>, inlet: &Inle
     schedules.iter_mut().for_each(|schedule| schedule.due = Instant::now());
     while let Some(schedule) = schedules.iter_mut().min_by_key(|schedule| schedule.due) {
         sleep_until(schedule.due).await;
-        let (source, started) = (schedule.source, Instant::now());
+        let source = schedule.source;
+        let started = Instant::now();
         for device in &mut schedule.devices {
             if let Some(row) = device.poll(&mut client, reporter).await {
                 inlet.poll(&source.name, &row);

@@ -57,7 +57,8 @@ impl Line {
         let asked_at = Instant::now();
         let fault = match self.exchange(bus, ledger, ask).await {
             Err(fault) if !fault.is_last_word() => fault,
-            reply => return if ledger.answered(unit, patience) { reply } else { Err(Fault::Doubtful) },
+            reply if ledger.answered(unit, asked_at, patience) => return reply,
+            _ => return Err(Fault::Doubtful),
         };
         // What failed its CRC but starts like the reply was the reply. Noise leaves it still to come.
         let start = [unit, block.table.function(), block.reply_bytes() as u8];
@@ -203,7 +204,7 @@ fn request(unit: u8, block: Block) -> Vec<u8> {
 }
 
 #[derive(Debug, PartialEq)]
-enum Scan {
+pub enum Scan {
     Incomplete,
     /// A sound frame of this length from another unit.
     Foreign(usize),
@@ -220,7 +221,7 @@ fn frame_length(input: &[u8]) -> usize {
     }
 }
 
-fn scan(input: &[u8], unit: u8, block: Block) -> Scan {
+pub fn scan(input: &[u8], unit: u8, block: Block) -> Scan {
     let Some((body, crc)) = input.get(..frame_length(input)).and_then(<[u8]>::split_last_chunk) else {
         return Scan::Incomplete;
     };
@@ -239,9 +240,10 @@ fn scan(input: &[u8], unit: u8, block: Block) -> Scan {
 
 /// The words in the data of a reply whose length has been checked.
 fn unpack(block: Block, data: &[u8]) -> Vec<u16> {
-    match block.table.holds_bits() {
-        true => (0..usize::from(block.count)).map(|bit| u16::from(data[bit / 8] >> (bit % 8) & 1)).collect(),
-        false => data.as_chunks().0.iter().copied().map(u16::from_be_bytes).collect(),
+    if block.table.holds_bits() {
+        (0..usize::from(block.count)).map(|bit| u16::from(data[bit / 8] >> (bit % 8) & 1)).collect()
+    } else {
+        data.as_chunks().0.iter().copied().map(u16::from_be_bytes).collect()
     }
 }
 

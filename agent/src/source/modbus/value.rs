@@ -4,6 +4,16 @@ use crate::config::{Decimal, Field, Kind, Order, Raw};
 
 /// The range of a SunSpec scale factor. Outside it, the device has no value.
 const POWERS: std::ops::RangeInclusive<i128> = -10..=10;
+/// The scale factor of a point that a SunSpec device does not have.
+const NOT_IMPLEMENTED: i128 = -32768;
+
+/// Why a field that was read has no value.
+#[derive(Debug, PartialEq)]
+pub enum Missing {
+    /// The device says that it has none, in a way that the config or SunSpec declares.
+    Declared,
+    Unusable,
+}
 
 /// `None` for NaN, an infinity or a digit that BCD lacks.
 pub fn decode(words: &[u16], kind: Kind, order: Order) -> Option<Raw> {
@@ -33,25 +43,35 @@ pub fn decode(words: &[u16], kind: Kind, order: Order) -> Option<Raw> {
 }
 
 /// The value of `fields[index]`, scaled, from a reply whose first word is at `first`.
-pub fn read(fields: &[Field], index: usize, first: u16, words: &[u16]) -> Option<Raw> {
-    let raw_of = |field: &Field| {
-        let own = words.get(usize::from(field.address - first)..)?.get(..field.kind.width().into())?;
-        let order = if field.table.holds_bits() { Order::default() } else { field.order };
-        decode(own, field.kind, order).filter(|raw| !field.invalid.contains(raw))
-    };
-    let (field, raw) = (&fields[index], raw_of(&fields[index])?);
-    let power = match field.scale_factor.map(|factor| raw_of(&fields[factor])) {
-        None if field.scale.or(field.divisor).or(field.offset).is_none() => return Some(raw),
+pub fn read(fields: &[Field], index: usize, first: u16, words: &[u16]) -> Result<Raw, Missing> {
+    let field = &fields[index];
+    let raw = unscaled(field, first, words)?;
+    let factor = field.scale_factor.map(|factor| unscaled(&fields[factor], first, words)).transpose()?;
+    let power = match factor {
+        None if field.scale.or(field.divisor).or(field.offset).is_none() => return Ok(raw),
         None => 0,
-        Some(Some(Raw::Whole(power))) if POWERS.contains(&power) => power as i32,
-        Some(_) => return None,
+        Some(Raw::Whole(power)) if POWERS.contains(&power) => power as i32,
+        Some(Raw::Whole(NOT_IMPLEMENTED)) => return Err(Missing::Declared),
+        Some(_) => return Err(Missing::Unusable),
     };
     let value = match raw {
         Raw::Whole(whole) => Decimal::whole(whole),
-        Raw::Real(real) => Decimal::parse(&format!("{real:e}"))?,
-        Raw::Text(_) | Raw::Flag(_) => return Some(raw),
+        Raw::Real(real) => Decimal::parse(&format!("{real:e}")).ok_or(Missing::Unusable)?,
+        Raw::Text(_) | Raw::Flag(_) => return Ok(raw),
     };
     let [scale, divisor] = [field.scale, field.divisor].map(|term| term.unwrap_or(Decimal::ONE));
     let scaled = value.times_ten_to(power).scaled(scale, divisor, field.offset.unwrap_or(Decimal::ZERO));
-    scaled.is_finite().then_some(Raw::Real(scaled))
+    if scaled.is_finite() { Ok(Raw::Real(scaled)) } else { Err(Missing::Unusable) }
+}
+
+fn unscaled(field: &Field, first: u16, words: &[u16]) -> Result<Raw, Missing> {
+    let own = &words[usize::from(field.address - first)..][..field.kind.width().into()];
+    let order = if field.table.holds_bits() { Order::default() } else { field.order };
+    let is_not_finite = |raw: &Raw| matches!(raw, Raw::Real(real) if !real.is_finite());
+    match decode(own, field.kind, order) {
+        Some(raw) if field.invalid.contains(&raw) => Err(Missing::Declared),
+        Some(raw) => Ok(raw),
+        None if field.invalid.iter().any(is_not_finite) => Err(Missing::Declared),
+        None => Err(Missing::Unusable),
+    }
 }
