@@ -1,12 +1,14 @@
 """Peak RSS against the ceiling that `weir check` prints, and the policies at a cap.
 
-An unoptimised build has several times the code, so these tests leave code out on both sides.
+An unoptimised build has code that it never runs, so these tests also compare without code on both sides.
 WEIR_SOAK_MESSAGES=10000000 makes the test of flat memory as long as the one in the docs.
 """
 
 import json
 import os
 import random
+import subprocess
+import urllib.request
 
 import pytest
 
@@ -148,4 +150,60 @@ def test_a_large_config_stays_under_the_ceiling_through_reloads(rig):
     for count in range(1, 9):
         agent.reload()
         agent.wait_logged("reloaded", count)
+    assert_within_ceiling(agent)
+
+
+def test_the_ceiling_counts_the_code_of_this_very_build(rig):
+    agent = Agent(rig).start()
+    counted = named(json.loads(agent.command("check", "--json").stdout)["memory_parts"], "program code")[
+        "bytes"
+    ]
+    sizes = subprocess.run(
+        ["size", f"/proc/{agent.process.pid}/exe"], capture_output=True, text=True, check=True
+    )
+    text, data = map(int, sizes.stdout.splitlines()[1].split()[:2])
+    assert text + data <= counted <= text + data + 2100 * KIB
+    assert agent.status()["memory"]["rss_bytes"] - data_bytes(agent, "VmRSS") <= counted
+
+
+def fed(rig, tables, messages, **settings):
+    field = Broker(rig, "field")
+    agent = Agent(rig, sensors(field), *tables, memory="1GiB", **settings).start()
+    field.wait_subscribed("sensors/#")
+    Flood(rig, field).send(messages)
+    wait_taken(agent, len(messages))
+    return agent
+
+
+@pytest.mark.parametrize("items", ["*", "*, lag(a) AS before", "unnest(array_create(1)) AS one, *"])
+def test_a_wide_row_through_a_chain_stays_under_the_ceiling(rig, items):
+    rules = [rule(f"c{n}", f"SELECT {items} FROM {f'c{n - 1}' if n else 'sensors'}") for n in range(20)]
+    agent = fed(rig, rules, [{f"{key:x}": 1 for key in range(22_000)}] * 2)
+    assert stream_status(agent, "c19")["rows_out"] == 2
+    assert_within_ceiling(agent)
+
+
+def test_patterns_from_a_column_stay_under_the_ceiling(rig):
+    patterns = ["." * 250_000, "()" * 125_000, "()" * 330, "(.)" * 200, "x"]
+    sql = "SELECT regexp_replace(a, p, '') AS b FROM sensors"
+    agent = fed(rig, [rule("r", sql)], [{"a": "x" * 300, "p": pattern} for pattern in patterns])
+    assert (stream_status(agent, "r")["failed"], stream_status(agent, "r")["rows_out"]) == (4, 1)
+    assert_within_ceiling(agent)
+
+
+def test_unnest_refuses_to_multiply_a_large_row(rig):
+    message = {"note": "x" * 100_000, "list": [1] * 30_000}
+    agent = fed(rig, [rule("r", "SELECT note, unnest(list) AS n FROM sensors")], [message])
+    assert "select fewer columns" in stream_status(agent, "r")["last_failure"]["message"]
+
+
+def test_views_of_long_keys_stay_under_the_ceiling(rig):
+    address = f"{HOST}:{free_port()}"
+    rollups = [table("[rollup]", from_="sensors", by="k", target=f"t{n}", memory="256KiB") for n in range(14)]
+    keys = [str(n) + "\1" * 40_000 for n in range(5)]
+    agent = fed(rig, rollups, [{"k": key, "value": 1} for key in keys], listen=address)
+    with urllib.request.urlopen(f"http://{address}/api/rollups", timeout=60) as charts:
+        assert [len(view["rings"][0]["key"]["k"]) <= 103 for view in json.load(charts)] == [True] * 14
+    (view,) = json.loads(agent.command("rollups", "t0", "--json").stdout)
+    assert [ring["key"]["k"] for ring in view["rings"]] == keys
     assert_within_ceiling(agent)

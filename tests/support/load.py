@@ -44,6 +44,7 @@ def assert_within_ceiling(agent):
     allowed = report["memory_ceiling_bytes"] - named(report["memory_parts"], "program code")["bytes"]
     print(f"{data_bytes(agent) // KIB} of {allowed // KIB} KiB; VmHWM {agent.peak_rss_bytes() // KIB} KiB")
     assert data_bytes(agent) <= allowed
+    assert agent.peak_rss_bytes() <= report["memory_ceiling_bytes"]
     status = agent.status()
     assert status["memory"]["ceiling_bytes"] == report["memory_ceiling_bytes"]
     for stream in status["streams"]:

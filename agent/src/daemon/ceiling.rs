@@ -10,8 +10,10 @@ use crate::model::units::{KIB, MIB};
 use crate::plan::Plan;
 use crate::{sink, source, status, store};
 
-/// The resident pages of the program and the C library. `docs/guarantees.md` has the measurement.
-const CODE_BYTES: u64 = 8 * MIB;
+/// The pages of the C library that are used. A static build has them in the program.
+const LIBRARY_BYTES: u64 = if cfg!(target_feature = "crt-static") { 0 } else { 2 * MIB };
+/// For a system without /proc. No release is larger.
+const LARGEST_PROGRAM_BYTES: u64 = 8 * MIB;
 /// Stacks, the async runtime and the logger.
 const BASE_BYTES: u64 = MIB;
 /// A reload parses one config beside another. Dense tables of fields took up to 32 times their text.
@@ -44,14 +46,16 @@ pub fn max_row_bytes(config: &Config) -> usize {
 impl Ceiling {
     pub fn of(config: &Config, plan: &Plan) -> Ceiling {
         let mut ceiling = Ceiling::default();
-        let (streams, row_bytes) = (plan.streams(), max_row_bytes(config) as u64);
-        ceiling.add("program code", CODE_BYTES);
+        let streams = plan.streams();
+        let row_bytes = max_row_bytes(config) as u64;
+        let code_bytes = program_bytes().unwrap_or(LARGEST_PROGRAM_BYTES) + LIBRARY_BYTES;
+        ceiling.add("program code", code_bytes);
         ceiling.add("process base", BASE_BYTES + BYTES_A_STREAM * streams.len() as u64);
         ceiling.add("config", BYTES_A_CONFIG_BYTE * config.text_bytes as u64);
         for stream in streams {
             ceiling.add(format!("{} {}", stream.kind.word(), stream.name), stream.memory_bytes as u64);
         }
-        ceiling.add("engine", plan.working_bytes() as u64);
+        ceiling.add("engine", plan.working_bytes(max_message_bytes(config)) as u64);
         // One batch fills while the other is processed. A message may begin at the very end of each.
         let batch_bytes = Inlet::BATCH_BYTES + Inlet::RESERVE_BYTES + max_message_bytes(config);
         ceiling.add("input queue", 2 * batch_bytes as u64);
@@ -62,7 +66,7 @@ impl Ceiling {
         let longest_ring = config.spec.rollups.iter().map(|rollup| rollup.intervals).max().unwrap_or(0);
         // The taps' own copy of a large row, and those on their way to tails and `weir history`.
         ceiling.add("status", status::memory_bytes(streams.len(), longest_ring) as u64 + 8 * row_bytes);
-        ceiling.add("allocator", (ceiling.bytes() - CODE_BYTES) / FRAGMENTATION_SHARE);
+        ceiling.add("allocator", (ceiling.bytes() - code_bytes) / FRAGMENTATION_SHARE);
         ceiling
     }
 
@@ -100,6 +104,30 @@ impl Ceiling {
 
     pub fn bytes(&self) -> u64 {
         self.parts.iter().fold(0, |sum, part| sum.saturating_add(part.bytes))
+    }
+}
+
+/// All that is mapped from the program's own file, which leaves out its debug information.
+fn program_bytes() -> Option<u64> {
+    let maps = std::fs::read_to_string("/proc/self/maps").ok()?;
+    let mappings: Vec<_> = maps.lines().filter_map(Mapping::parse).collect();
+    let own_address = program_bytes as *const () as u64;
+    let program = mappings.iter().find(|mapping| mapping.addresses.contains(&own_address))?;
+    let parts = mappings.iter().filter(|mapping| mapping.path == program.path);
+    Some(parts.map(|mapping| mapping.addresses.end - mapping.addresses.start).sum())
+}
+
+/// A line of `/proc/self/maps` that names a file.
+struct Mapping<'a> {
+    addresses: std::ops::Range<u64>,
+    path: &'a str,
+}
+
+impl<'a> Mapping<'a> {
+    fn parse(line: &'a str) -> Option<Self> {
+        let (start, end) = line.split(' ').next()?.split_once('-')?;
+        let addresses = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
+        Some(Mapping { addresses, path: &line[line.find('/')?..] })
     }
 }
 

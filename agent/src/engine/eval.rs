@@ -313,7 +313,7 @@ impl<'a> Env<'a> {
                 (Kind::Regex(apply), Some(pattern)) => apply(pattern, values, scratch),
                 (Kind::Regex(apply), None) => values[1]
                     .need_text()
-                    .and_then(Pattern::new)
+                    .and_then(Pattern::computed)
                     .and_then(|pattern| apply(&pattern, values, scratch)),
                 _ => unreachable!("the planner gives other kinds their own operations"),
             };
@@ -378,7 +378,7 @@ impl<'a> Env<'a> {
                 Ok(Some(compare(Comparison::LessOrEqual, &subject, &high)? && is_above))
             }
             (Operator::Like { .. }, None) => {
-                Ok(Some(functions::like(subject.need_text()?, second.need_text()?)))
+                functions::like(subject.need_text()?, second.need_text()?).map(Some)
             }
             _ => is_among(&mut second.need_array()?.iter().map(|item| Ok(Cow::Borrowed(item)))),
         }

@@ -7,6 +7,7 @@ mod context;
 mod eval;
 mod flow;
 mod journal;
+mod listing;
 mod node;
 mod project;
 mod rollup;

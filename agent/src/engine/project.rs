@@ -8,7 +8,7 @@ use super::analytic::Watch;
 use super::context::{Context, Downstream, Signal};
 use super::eval::{Env, Frame};
 use crate::model::heap::Heap;
-use crate::model::limits::MAX_DEPTH;
+use crate::model::limits::{MAX_COLUMNS, MAX_DEPTH, MAX_UNNESTED_BYTES};
 use crate::model::value::{Row, Text, Value};
 use crate::plan::functions::{Fault, Outcome};
 use crate::plan::stage::{Item, Stage};
@@ -77,7 +77,13 @@ impl Projection {
             None => send(&mut self.row, frame, cx, next),
             Some((_, Value::Null)) => Ok(()),
             Some((name, array)) => {
-                array.need_array().map_err(|fault| fault.within("unnest"))?.iter().try_for_each(|element| {
+                let elements = array.need_array().map_err(|fault| fault.within("unnest"))?;
+                if elements.len().saturating_mul(self.row.heap_bytes()) > MAX_UNNESTED_BYTES {
+                    return Err(Fault::new(
+                        "unnest: its rows take over 256 MiB; select fewer columns beside it",
+                    ));
+                }
+                elements.iter().try_for_each(|element| {
                     let mut row = self.row.clone();
                     match element {
                         Value::Object(object) => row.extend(object.iter().cloned()),
@@ -151,7 +157,7 @@ fn send(row: &mut Row, frame: &Frame, cx: &mut Context, next: &mut Downstream) -
     if has_null {
         row.retain(|_, value| !value.is_null());
     }
-    if bytes > cx.rule.row_bytes {
+    if bytes > cx.rule.row_bytes || row.len() > MAX_COLUMNS {
         return Err(Fault::new("the output row takes more than 2 MiB and more than the rule's memory"));
     }
     if bytes > 0 && row.iter().any(|(_, value)| value.depth() > MAX_DEPTH) {

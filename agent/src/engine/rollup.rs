@@ -1,11 +1,13 @@
 //! A rollup: readings from rows, and rows, events and views from its intervals.
 
+use std::cell::RefCell;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use weir_core::interval::{self, Breach, Interval, Reading, Report, Summary, Threshold};
 use weir_core::{Held, Losses};
 
+use super::listing::Listing;
 use crate::model::heap::{Heap, KeyParts};
 use crate::model::json;
 use crate::model::report::{Event, EventKind, IntervalView, RingView, RollupView};
@@ -38,6 +40,8 @@ pub struct Rollup {
     /// What the last step produced. It is handed on afterwards, so that its readers can look the rollup up.
     #[serde(skip)]
     pub reports: Vec<(Value, Report)>,
+    #[serde(skip)]
+    listing: RefCell<Listing>,
 }
 
 impl Rollup {
@@ -109,17 +113,18 @@ impl Rollup {
         page: Range<usize>,
         wall_ms: i64,
     ) -> RollupView {
+        let has_readings =
+            |key: &&Value| self.intervals.intervals(*key, wall_ms, &plan.settings).next().is_some();
+        let mut listing = self.listing.borrow_mut();
+        let keys = listing.page(page, self.intervals.keys().filter(has_readings), plan.listing_bytes());
         let intervals = |key| self.intervals.intervals(key, wall_ms, &plan.settings);
-        let mut keys: Vec<&Value> =
-            self.intervals.keys().filter(|key| intervals(*key).next().is_some()).collect();
-        keys.sort_unstable();
-        let rings = keys.iter().skip(page.start).take(page.len()).map(|key| RingView {
+        let rings = keys.iter().map(|key| RingView {
             key: key_columns(plan, key)
                 .map(|(name, value)| {
                     (name.into(), serde_json::from_str(&json::to_string(&value)).unwrap_or_default())
                 })
                 .collect(),
-            intervals: intervals(*key)
+            intervals: intervals(key)
                 .map(|(number, interval)| interval_view(plan, number, interval, wall_ms))
                 .collect(),
         });
@@ -136,7 +141,7 @@ impl Rollup {
             thresholds: settings.thresholds,
             input_sinks: whole.sinks_of(input),
             target_sinks: whole.sinks_of(plan.stream),
-            keys: keys.len(),
+            keys: listing.total,
             rings: rings.collect(),
         }
     }

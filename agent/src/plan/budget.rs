@@ -2,7 +2,6 @@
 
 use weir_core::window::bytes_for_one_key;
 
-use super::functions::Pattern;
 use super::stage::{Accumulation, AnalyticKind, Item, Stage};
 use crate::model::heap::Heap;
 use crate::model::limits::MAX_ROW_BYTES;
@@ -77,7 +76,7 @@ pub fn share_out(stages: &mut [Stage], cap_bytes: usize) -> Result<bool, usize> 
 pub fn plan_bytes(stage: &Stage) -> usize {
     let wide_rows = if stage.uses_star { 2 * Row::KEPT_COLUMNS * size_of::<(Text, Value)>() } else { 0 };
     let spare_frames = if stage.leads.is_empty() { 0 } else { super::SPARE_FRAME_BYTES };
-    2048 + 256 * stage.nodes + stage.patterns * Pattern::MAX_BYTES + wide_rows + spare_frames
+    2048 + 256 * stage.nodes + stage.pattern_bytes + wide_rows + spare_frames
 }
 
 /// The most that one row's expressions may build, and the most that one output row may take.

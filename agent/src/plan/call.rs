@@ -123,10 +123,11 @@ impl Scope<'_> {
                 let args = self.all(&expr.operands, place)?;
                 let mut pattern = None;
                 if let Kind::Regex(_) = kind {
-                    self.stage.patterns += 1;
                     let compiled = args[1].constant().and_then(Value::as_str).map(Pattern::new).transpose();
                     pattern =
                         compiled.map_err(|fault| SqlError::new(&expr.operands[1].span, fault.to_string()))?;
+                    self.stage.pattern_bytes +=
+                        pattern.as_ref().map_or(Pattern::MAX_BYTES, Pattern::memory_bytes);
                 }
                 self.stage.builds_values |= !matches!(kind, Kind::Float(_));
                 Ok(Expr::new(Op::Call(function, pattern.map(Arc::new)), args))

@@ -12,6 +12,7 @@ mod scope;
 mod select;
 mod sinks;
 pub mod stage;
+mod width;
 mod window;
 
 use std::rc::Rc;
@@ -188,14 +189,18 @@ impl Plan {
 
     /// What the engine needs beside the streams' `memory_bytes`: the plan, one decoded row, unsaved
     /// journals, and either evaluation along the costliest chain or the largest snapshot.
-    pub fn working_bytes(&self) -> usize {
+    /// `message_bytes` is the largest `max_message`.
+    pub fn working_bytes(&self, message_bytes: usize) -> usize {
         let total = |sizes: &mut dyn Iterator<Item = usize>| sizes.fold(0, usize::saturating_add);
         let plans = total(&mut self.rules.iter().flat_map(|rule| &rule.stages).map(budget::plan_bytes));
         let reports = self.rollups.len() * KEPT_REPORTS * size_of::<(Value, Report)>();
-        let chain = |id| total(&mut self.lineage(id).map(|id| self.streams[id].passing_bytes));
+        let copies = width::copied_bytes(self, message_bytes);
+        let passing_in = |id: StreamId| self.streams[id].passing_bytes.saturating_add(copies[id]);
+        let chain = |id| total(&mut self.lineage(id).map(passing_in));
         let passing = (0..self.streams.len()).map(chain).max().unwrap_or(0);
         let snapshot = self.streams.iter().map(|stream| stream.memory_bytes).max().unwrap_or(0);
         let journals = if snapshot > 0 { 2 * JOURNAL_BUDGET_BYTES } else { 0 };
-        total(&mut [plans, reports, MAX_ROW_BYTES, journals, passing.max(snapshot)].into_iter())
+        let listings = total(&mut self.rollups.iter().map(Rollup::listing_bytes));
+        total(&mut [plans, reports, listings, MAX_ROW_BYTES, journals, passing.max(snapshot)].into_iter())
     }
 }

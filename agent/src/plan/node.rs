@@ -84,6 +84,11 @@ pub struct Rollup {
 }
 
 impl Rollup {
+    /// What it may keep of its sorted keys between the pages of a view.
+    pub fn listing_bytes(&self) -> usize {
+        self.settings.limit_bytes / 16
+    }
+
     /// The columns that it needs. A row may lack `time_column`.
     pub fn column_names(&self) -> impl Iterator<Item = &Text> {
         self.by.iter().chain([&self.value_column])

@@ -40,7 +40,7 @@ pub struct Stage {
     /// The boundaries at which its results are complete, which can drive a query that reads them.
     pub closes: Option<Layout>,
     pub nodes: usize,
-    pub patterns: usize,
+    pub pattern_bytes: usize,
     /// Whether it can build text, arrays or objects.
     pub builds_values: bool,
 }

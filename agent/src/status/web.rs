@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::http::{Head, Response, TEXT, read_head};
 use super::problems::Severity;
 use super::{Asker, Request, TapRequest, Verdict, metrics};
-use crate::model::diagnostic::printable;
+use crate::model::diagnostic::{abridged, printable};
 use crate::model::report::{RollupView, StreamKind};
 use crate::model::status::Snapshot;
 
@@ -26,6 +26,7 @@ const RETRY: Duration = Duration::from_secs(5);
 
 const CHARTED_ROLLUPS: usize = 24;
 const CHARTED_KEYS: usize = 6;
+const CHARTED_KEY_CHARS: usize = 100;
 pub(super) const CHARTED_INTERVALS: usize = 1440;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
@@ -153,13 +154,23 @@ impl Site {
         for stream in rollups {
             let Some(mut view) = self.asker.rollup(&stream.name, 0, share).await? else { continue };
             view.rings.truncate(CHARTED_KEYS);
+            view.rings.shrink_to_fit();
             for ring in &mut view.rings {
                 ring.intervals.truncate(share);
                 ring.intervals.shrink_to_fit();
+                ring.key.values_mut().for_each(shorten);
             }
             views.push(view);
         }
         Ok(views)
+    }
+}
+
+/// A chart's title needs only the start of a key.
+fn shorten(part: &mut serde_json::Value) {
+    let text = part.as_str().map_or_else(|| part.to_string(), String::from);
+    if text.chars().count() > CHARTED_KEY_CHARS {
+        *part = abridged(&text, CHARTED_KEY_CHARS).into();
     }
 }
 
@@ -187,8 +198,9 @@ fn health(snapshot: &Snapshot, strict: bool) -> Response {
     for problem in &verdict.problems {
         body.extend(["\n", &printable(&problem.subject), ": ", &printable(&problem.message)]);
     }
-    match snapshot.store.error.is_some() || (strict && verdict.health == Severity::Error) {
-        true => unavailable(body),
-        false => Response::ok(TEXT, body + "\n"),
+    if snapshot.store.error.is_some() || (strict && verdict.health == Severity::Error) {
+        unavailable(body)
+    } else {
+        Response::ok(TEXT, body + "\n")
     }
 }

@@ -93,8 +93,9 @@ impl Client {
             let (Some(page), _) = self.ask::<Option<RollupView>>(&question)? else { return Ok(None) };
             first_key += page.rings.len();
             let is_last = page.rings.is_empty() || first_key >= page.keys;
-            // A key that arrives between two pages moves the others along.
-            rings.extend(page.rings.into_iter().filter(|ring| seen.insert(ring.key.clone())));
+            // A key that arrives between two pages moves the others along, and one that left has no intervals.
+            let held = page.rings.into_iter().filter(|ring| !ring.intervals.is_empty());
+            rings.extend(held.filter(|ring| seen.insert(ring.key.clone())));
             if is_last {
                 return Ok(Some(RollupView { rings, ..page }));
             }

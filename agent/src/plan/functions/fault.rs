@@ -108,6 +108,11 @@ impl Scratch {
         Ok(())
     }
 
+    /// Fails if so many bytes could not be taken.
+    pub fn check_room(&self, bytes: usize) -> Outcome<()> {
+        if bytes > self.room.get() { Err(Self::exhausted()) } else { Ok(()) }
+    }
+
     fn exhausted() -> Fault {
         Fault::new("the values built for this row take more than 2 MiB and more than the rule's memory")
     }

@@ -4,6 +4,7 @@ mod collection;
 mod convert;
 mod fault;
 mod math;
+mod pattern;
 mod text;
 mod time;
 
@@ -14,7 +15,7 @@ pub use self::collection::{element, position};
 pub use self::convert::Cast;
 pub use self::fault::{Fault, Outcome, Scratch};
 pub use self::math::{arithmetic, bitwise};
-pub use self::text::{Pattern, like};
+pub use self::pattern::{Pattern, like};
 use crate::model::value::Value;
 
 pub type Scalar = fn(&[Value], &Scratch) -> Outcome;
@@ -220,9 +221,9 @@ pub static FUNCTIONS: &[Function] = &[
     lenient("startswith", 2, 2, |values, _| text::has(values, |text, part| text.starts_with(part))),
     lenient("endswith", 2, 2, |values, _| text::has(values, |text, part| text.ends_with(part))),
     strict("split_value", 3, 3, text::split_value),
-    function("regexp_matches", 2, 2, Kind::Regex(text::matches)),
-    function("regexp_replace", 3, 3, Kind::Regex(text::replace)),
-    function("regexp_substr", 2, 2, Kind::Regex(text::first_match)),
+    function("regexp_matches", 2, 2, Kind::Regex(pattern::matches)),
+    function("regexp_replace", 3, 3, Kind::Regex(pattern::replace)),
+    function("regexp_substr", 2, 2, Kind::Regex(pattern::first_match)),
     strict("format", 2, 3, text::format),
     context("cast", 2, 2, Context::Cast),
     lenient("isnull", 1, 1, |values, _| Ok(Value::Bool(values[0].is_null()))),

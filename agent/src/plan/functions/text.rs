@@ -1,12 +1,10 @@
 use std::borrow::Cow;
 
-use regex_lite::{Regex, RegexBuilder};
-
 use super::{Fault, Outcome, Scratch, position};
 use crate::model::value::Value;
 
 /// Numbers and booleans stand for their text here, as in eKuiper.
-fn text_of(value: &Value) -> Outcome<Cow<'_, str>> {
+pub fn text_of(value: &Value) -> Outcome<Cow<'_, str>> {
     match value {
         Value::Bool(_) | Value::Number(_) => Ok(value.to_string().into()),
         _ => value.need_text().map(Into::into),
@@ -111,75 +109,4 @@ pub fn format(values: &[Value], scratch: &Scratch) -> Outcome {
         }
         if places > 0 { write!(out, "{point}{fraction}") } else { Ok(()) }
     })
-}
-
-/// A regular expression. Matching takes time linear in the text.
-#[derive(Clone)]
-pub struct Pattern(Regex);
-
-impl Pattern {
-    /// The most memory that a compiled pattern takes, with its matching state.
-    pub const MAX_BYTES: usize = 256 << 10;
-
-    pub fn new(pattern: &str) -> Outcome<Pattern> {
-        let regex = RegexBuilder::new(pattern).size_limit(Self::MAX_BYTES / 8).build();
-        regex.map(Pattern).map_err(|error| Fault::new(format_args!("bad regular expression: {error}")))
-    }
-}
-
-impl PartialEq for Pattern {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.as_str() == other.0.as_str()
-    }
-}
-
-pub fn matches(pattern: &Pattern, values: &[Value], _: &Scratch) -> Outcome {
-    Ok(Value::Bool(pattern.0.is_match(&text_of(&values[0])?)))
-}
-
-pub fn first_match(pattern: &Pattern, values: &[Value], scratch: &Scratch) -> Outcome {
-    scratch.keep(Value::text(pattern.0.find(&text_of(&values[0])?).map_or("", |found| found.as_str())))
-}
-
-pub fn replace(pattern: &Pattern, values: &[Value], scratch: &Scratch) -> Outcome {
-    let (text, template) = (text_of(&values[0])?, text_of(&values[2])?);
-    let references = template.matches('$').count();
-    scratch.text(|out| {
-        let (mut done, mut replacement) = (0, String::new());
-        for captures in pattern.0.captures_iter(&text) {
-            let found = captures.get(0).map_or(done..done, |found| found.range());
-            scratch.take(references.saturating_mul(found.len())).map_err(|_| std::fmt::Error)?;
-            replacement.clear();
-            captures.expand(&template, &mut replacement);
-            write!(out, "{}{replacement}", &text[done..found.start])?;
-            done = found.end;
-        }
-        out.write_str(&text[done..])
-    })
-}
-
-/// SQL's LIKE: `%` is any run, `_` is one character, and a backslash before either makes it literal.
-pub fn like(text: &str, pattern: &str) -> bool {
-    let (mut text, mut pattern) = (text.chars(), pattern.chars());
-    // Where to try again if the latest `%` has taken too little.
-    let mut retry = None;
-    loop {
-        let agrees = match pattern.next() {
-            Some('%') => {
-                retry = Some((text.clone(), pattern.clone()));
-                true
-            }
-            Some('_') => text.next().is_some(),
-            Some('\\') if pattern.as_str().starts_with(['%', '_']) => text.next() == pattern.next(),
-            None if text.as_str().is_empty() => return true,
-            literal => literal.is_some() && text.next() == literal,
-        };
-        if !agrees {
-            let Some((rest, after)) = &mut retry else { return false };
-            if rest.next().is_none() {
-                return false;
-            }
-            (text, pattern) = (rest.clone(), after.clone());
-        }
-    }
 }
