@@ -63,3 +63,21 @@ def test_the_flash_estimate_follows_commits_and_warns_of_wear(rig):
     assert any("wears a card out" in warning for warning in worn["warnings"])
     alarms = report(rig, SENSORS, rule("step", LAG), mqtt_sink("up", "step", max_delay="20ms"))
     assert alarms["flash_bytes_per_day_at_most"] > 3 * alarms["flash_bytes_per_day"]
+
+
+def test_the_flash_estimate_follows_timers_columns_and_message_sizes(rig):
+    def estimate(sql, fields=1, every="30s", flags=("--message-rate", "0")):
+        fields = {f"r{at}": {"address": at, "type": "u16"} for at in range(fields)}
+        meter = table("source.m", type="modbus", bus="b", unit=1, every=every, table="input", fields=fields)
+        tables = SENSORS, table("bus.b", url="tcp://127.0.0.1:1"), meter, rule("r", sql), mqtt_sink("up", "r")
+        return report(rig, *tables, flags=list(flags))
+
+    # Each poll is one commit, and the release of its row another.
+    assert estimate("SELECT r0 FROM m")["commits_per_day"] == 2 * 2880
+    assert (
+        estimate("SELECT avg(r0) AS a FROM m GROUP BY WINDOW(OVER 5m EVERY 1s)")["commits_per_day"] == 17280
+    )
+    narrow, wide = (estimate(f"SELECT {items} FROM m", 600, "1s") for items in ("r0", "*"))
+    assert wide["flash_bytes_per_day"] - narrow["flash_bytes_per_day"] > 600 * 10 * 86400
+    small, large = (estimate("SELECT * FROM sensors", flags=["--message-size", n]) for n in ("100", "8100"))
+    assert large["flash_bytes_per_day"] - small["flash_bytes_per_day"] >= 8000 * 10 * 86400

@@ -4,10 +4,12 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
+use super::status::print_json;
 use super::{ConfigPath, Failure, note};
 use crate::daemon::ceiling::Part;
-use crate::daemon::flash::{FlashEstimate, MESSAGE_BYTES};
+use crate::daemon::flash::FlashEstimate;
 use crate::daemon::setup::Setup;
+use crate::daemon::traffic::Messages;
 use crate::model::diagnostic::{Diagnostic, abridged};
 use crate::model::report::StreamKind;
 use crate::model::units::format_size;
@@ -27,6 +29,9 @@ pub struct Args {
     /// Messages a second on each MQTT source, for the estimate of flash writes
     #[arg(long, value_name = "N", default_value = "10", value_parser = parse_rate)]
     message_rate: f64,
+    /// Bytes in each of those messages
+    #[arg(long, value_name = "BYTES", default_value = "100")]
+    message_size: u32,
 }
 
 fn parse_rate(text: &str) -> Result<f64, &'static str> {
@@ -48,6 +53,7 @@ struct Report<'a> {
     flash_bytes_per_day_at_most: u64,
     /// What the flash figures assume, where there is an MQTT source.
     assumed_message_rate: Option<f64>,
+    assumed_message_bytes: Option<u32>,
     warnings: Vec<String>,
 }
 
@@ -69,7 +75,8 @@ struct Request<'a> {
 
 pub fn run(args: Args) -> Result<(), Failure> {
     let setup = Setup::load(&args.config.path)?;
-    let flash = FlashEstimate::of(&setup, args.message_rate);
+    let flash =
+        FlashEstimate::of(&setup, Messages { a_second: args.message_rate, bytes: args.message_size.into() });
     let warnings: Vec<_> = setup.warnings().cloned().chain(wear_warning(&flash)).collect();
     warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
     let report = Report {
@@ -84,16 +91,13 @@ pub fn run(args: Args) -> Result<(), Failure> {
         flash_bytes_per_day: flash.bytes_a_day,
         flash_bytes_per_day_at_most: flash.most_bytes_a_day,
         assumed_message_rate: (!setup.config.inputs.is_empty()).then_some(args.message_rate),
+        assumed_message_bytes: (!setup.config.inputs.is_empty()).then_some(args.message_size),
         warnings: warnings.iter().map(Diagnostic::summary).collect(),
     };
-    let mut out = io::stdout().lock();
-    let written = match args.json {
-        true => serde_json::to_writer_pretty(&mut out, &report)
-            .map_err(io::Error::from)
-            .and_then(|()| writeln!(out)),
-        false => write_tables(&mut out, &report),
-    };
-    written.map_err(Failure::writing)
+    if args.json {
+        return print_json(&report);
+    }
+    write_tables(&mut io::stdout().lock(), &report).map_err(Failure::writing)
 }
 
 fn wear_warning(flash: &FlashEstimate) -> Option<Diagnostic> {
@@ -155,16 +159,17 @@ fn write_tables(out: &mut impl Write, report: &Report) -> io::Result<()> {
     let mut memory = Table::new(["MEMORY", ">AT MOST"]);
     report.memory_parts.iter().for_each(|part| memory.row([part.name.clone(), format_size(part.bytes)]));
     writeln!(out, "{memory}")?;
-    let (ceiling, limit) = (format_size(report.memory_ceiling_bytes), format_size(report.memory_limit_bytes));
+    let ceiling = format_size(report.memory_ceiling_bytes);
+    let limit = format_size(report.memory_limit_bytes);
     writeln!(out, "Memory ceiling: {ceiling}, of {limit} allowed.")?;
 
-    let (bytes, commits) =
-        (format_size(report.flash_bytes_per_day), counted(report.commits_per_day, "commit"));
+    let bytes = format_size(report.flash_bytes_per_day);
+    let commits = counted(report.commits_per_day, "commit");
     writeln!(out, "Flash writes: about {bytes} a day, in {commits}.")?;
-    if let Some(rate) = report.assumed_message_rate {
+    if let (Some(rate), Some(size)) = (report.assumed_message_rate, report.assumed_message_bytes) {
         writeln!(
             out,
-            "  This takes each MQTT source to get {rate} messages of {MESSAGE_BYTES} bytes a second; see --message-rate."
+            "  This takes each MQTT source to get {rate} messages of {size} bytes a second; see --message-rate and --message-size."
         )?;
     }
     if report.flash_bytes_per_day_at_most > report.flash_bytes_per_day {

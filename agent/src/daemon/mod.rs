@@ -16,6 +16,7 @@ pub mod setup;
 #[cfg(test)]
 mod simulation;
 mod systemd;
+pub mod traffic;
 mod worker;
 
 #[cfg(fuzzing)]
