@@ -63,6 +63,30 @@ def test_a_refused_batch_is_split_and_only_the_row_at_fault_set_aside(rig, statu
     assert "SECRET" not in agent.log() + json.dumps(agent.status()) + agent.command("check").stdout
 
 
+@pytest.mark.parametrize("status", [400, 413, 422])
+def test_a_server_that_refuses_everything_costs_no_row(rig, status):
+    server = WebServer(rig, lambda body: status)
+    agent, send = feed(rig, http_sink(server.url, batch=50))
+    send(numbered(500))
+    wait_error(agent, "up", f"no row is accepted, so all are kept: HTTP {status}")
+    assert link(agent, "up")["health"]["state"] == "down"
+    server.answer = lambda body: 204
+    assert wait_counted(agent, "up", "sent", 500) == 500
+    # One row may have gone ahead as a probe.
+    assert accepted(server, 500)[-500:] == numbered(500)
+    assert link(agent, "up")["set_aside"] == 0
+
+
+def test_a_long_run_of_bad_rows_does_not_block_those_behind_it(rig):
+    server = WebServer(rig, lambda body: 400 if b"bad" in body else 204)
+    agent, send = feed(rig, http_sink(server.url, batch=50))
+    send([*numbered(100, bad=True), *numbered(5)])
+    assert wait_counted(agent, "up", "sent", 5) == 5
+    assert {row["n"] for row in accepted(server, 5)} == set(range(5))
+    status = link(agent, "up")
+    assert (status["set_aside"], status["health"]["state"]) == (100, "up")
+
+
 @pytest.mark.parametrize("status", [301, 401, 403, 404, 500])
 def test_rows_are_kept_while_the_fault_lies_elsewhere(rig, status):
     server = WebServer(rig, lambda body: status)
@@ -163,6 +187,16 @@ def test_awkward_names_and_text_come_back_from_influxdb(rig):
         "4": {"ok": False},
     }
     assert link(agent, "up")["set_aside"] == 1
+
+
+def test_a_burst_and_a_large_float_are_all_points_in_influxdb(rig):
+    url, query = start_influxdb(rig)
+    agent, send = feed(rig, http_sink(f"{url}/write?db=plant", format="influx"))
+    values = [*range(300), -1.5e19, 1.5e19]
+    send([{"v": value} for value in values])
+    wait_counted(agent, "up", "sent", len(values))
+    (series,) = query("SELECT v FROM s")["series"]
+    assert [value for _, value in series["values"]] == values
 
 
 def test_a_file_rotates_between_lines_and_keeps_the_newest(rig):

@@ -122,7 +122,10 @@ pub(super) fn read_broker(item: &Item, context: &mut Context) -> Parsed<Broker> 
         host,
         tls,
         version: section.optional("version", |item| item.choice(&versions))?,
-        client_id: section.or("client_id", String::new(), read_short_text)?,
+        client_id: peer::with_gateway(
+            &section.or("client_id", String::new(), read_short_text)?,
+            &context.agent.id,
+        ),
         keep_alive: section
             .or("keep_alive", 60 * SECOND, |item| item.duration_within(SECOND..=64_800 * SECOND))?,
         session_expiry: section.or("session_expiry", 7 * 86_400 * SECOND, Item::duration)?,
@@ -141,7 +144,7 @@ fn read_short_text(item: &Item) -> Parsed<String> {
         .ok_or_else(|| item.wrong("at most 255 bytes"))
 }
 
-/// The settings of the broker's connection in one direction. An id from the config goes untouched
+/// The settings of the broker's connection in one direction. An id from the config goes with no suffix
 /// to the input, whose session is tied to it, or else to the output.
 pub(super) fn connection(broker: &Broker, gateway: &str, direction: &str, takes_id: bool) -> Broker {
     let client_id = match broker.client_id.as_str() {
@@ -154,7 +157,7 @@ pub(super) fn connection(broker: &Broker, gateway: &str, direction: &str, takes_
 
 pub(super) fn read_source(section: &Section, input: &Input, context: &mut Context) -> Parsed<MqttSource> {
     let topics = section.need("topic")?;
-    let filters = topics.nonempty_list(topic::read_filter)?;
+    let filters = topics.nonempty_list(|item| topic::read_filter(item, &context.agent.id))?;
     let earlier: Vec<&String> = input.sources.iter().flat_map(|source| &source.filters).collect();
     for (index, filter) in filters.iter().enumerate() {
         let mut others = earlier.iter().copied().chain(&filters[..index]);

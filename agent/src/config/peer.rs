@@ -86,6 +86,11 @@ fn read_secret(path: &Path) -> Result<String, String> {
     }
 }
 
+/// Fills in `{gateway}`. Other braces stay, since names and topics may have their own.
+pub(super) fn with_gateway(text: &str, gateway: &str) -> String {
+    text.replace("{gateway}", gateway)
+}
+
 /// Splits a URL into what its scheme stands for and the rest.
 pub(super) fn split_scheme<T: Copy>(item: &Item, schemes: &[(&str, T)]) -> Parsed<(T, String)> {
     let (scheme, rest) = item.word().split_once("://").unwrap_or_default();
@@ -163,6 +168,9 @@ pub(super) fn read_login(section: &Section, context: &mut Context) -> Parsed<Opt
         }),
     };
     match (secret("username", "username_file")?, secret("password", "password_file")?) {
+        (Some(Secret::Written(name)), password) => {
+            Ok(Some(Login { username: Secret::Written(with_gateway(&name, &context.agent.id)), password }))
+        }
         (Some(username), password) => Ok(Some(Login { username, password })),
         (None, _) => section.refuse(&["password", "password_file"], "needs a `username`").map(|()| None),
     }

@@ -1,6 +1,7 @@
 //! MQTT topics: filters that sources subscribe to, and templates that sinks publish to.
 
 use super::item::{Item, Parsed};
+use super::peer;
 use crate::model::diagnostic::abridged;
 
 pub const MAX_TOPIC_BYTES: usize = 1024;
@@ -73,8 +74,8 @@ fn read_topic_text(item: &Item) -> Parsed<String> {
     }
 }
 
-pub(super) fn read_filter(item: &Item) -> Parsed<String> {
-    let filter = read_topic_text(item)?;
+pub(super) fn read_filter(item: &Item, gateway: &str) -> Parsed<String> {
+    let filter = peer::with_gateway(&read_topic_text(item)?, gateway);
     match rumqttc::valid_filter(&filter) {
         true => Ok(filter),
         false => Err(item
@@ -85,13 +86,19 @@ pub(super) fn read_filter(item: &Item) -> Parsed<String> {
 
 /// The filter that topics are matched against: a shared subscription's lacks its prefix.
 fn unshared(filter: &str) -> &str {
+    // EMQX's form, which names no group.
+    if let Some(filter) = filter.strip_prefix("$queue/") {
+        return filter;
+    }
     filter.strip_prefix("$share/").and_then(|rest| rest.split_once('/')).map_or(filter, |(_, filter)| filter)
 }
 
 /// Whether a subscription receives a topic. rumqttc's version panics on a topic that starts with
 /// a multi-byte character, and matches nothing under `$SYS`.
 pub fn matches(filter: &str, topic: &[u8]) -> bool {
-    let filter = unshared(filter).as_bytes();
+    // To a broker that does not share by `$queue/`, it is a level like any other.
+    let is_literal = filter.starts_with("$queue/") && topic.starts_with(b"$queue/");
+    let filter = if is_literal { filter } else { unshared(filter) }.as_bytes();
     if topic.starts_with(b"$") && !filter.starts_with(b"$") {
         return false;
     }
@@ -146,6 +153,8 @@ mod tests {
             ("#", "$SYS/load", false),
             ("$SYS/#", "$SYS/load", true),
             ("$share/group/a/+", "a/b", true),
+            ("$queue/a/+", "a/b", true),
+            ("$queue/a/+", "$queue/a/b", true),
         ] {
             assert_eq!(matches(filter, topic.as_bytes()), want, "{filter} {topic}");
             assert_eq!(overlap(topic, filter), want, "{filter} {topic}");

@@ -131,11 +131,11 @@ impl Links {
                 ))
             }
             Link::Mqtt { gateway, sinks } => {
-                let mut outlets = Vec::new();
+                let mut members = Vec::new();
                 for (name, target) in sinks {
-                    outlets.push(sink::mqtt::Outlet { feed: self.feed(&name).await, name, target });
+                    members.push(sink::mqtt::MqttSink { feed: self.feed(&name).await, name, target });
                 }
-                spawn_local(sink::mqtt::run(outlets, gateway, reporters, stop))
+                spawn_local(sink::mqtt::run(members, gateway, reporters, stop))
             }
             Link::Http { gateway, name, target } => {
                 let feed = self.feed(&name).await;

@@ -2,7 +2,9 @@
 //!
 //! A crash or a lost connection can come between a commit and its acknowledgements. The broker then
 //! repeats those messages with the same packet ids and DUP set. It also sets DUP on messages that never
-//! arrived, and it reuses ids, so a repeat must match in id and in content.
+//! arrived, and it reuses ids, so a repeat must match in id and in content. Even so a
+//! counter's equal pulses could pass for repeats, so a message is forgotten once the broker is known
+//! to have its acknowledgement.
 
 use std::collections::VecDeque;
 
@@ -35,6 +37,8 @@ pub struct Seen {
     filters: Vec<String>,
     unsaved: usize,
     needs_whole_record: bool,
+    /// The store remembers messages that have been forgotten here.
+    has_forgotten: bool,
     stored_bytes: usize,
 }
 
@@ -110,8 +114,17 @@ impl Seen {
         true
     }
 
+    /// Forgets all but the latest messages, and says whether that was any.
+    pub fn keep_latest(&mut self, count: usize) -> bool {
+        let forgotten = self.ids.len().saturating_sub(count);
+        self.ids.drain(..forgotten);
+        self.hashes.drain(..forgotten);
+        self.has_forgotten |= forgotten > 0;
+        forgotten > 0
+    }
+
     pub fn is_changed(&self) -> bool {
-        self.unsaved > 0 || self.needs_whole_record
+        self.unsaved > 0 || self.needs_whole_record || self.has_forgotten
     }
 
     /// The record for the next commit, and whether it is whole.
@@ -120,7 +133,7 @@ impl Seen {
             return None;
         }
         let outweighed = self.stored_bytes > 2 * ENTRY_BYTES * self.capacity;
-        let whole = self.needs_whole_record || outweighed;
+        let whole = self.needs_whole_record || self.has_forgotten || outweighed;
         let skipped = if whole { 0 } else { self.ids.len().saturating_sub(self.unsaved) };
         let mut messages = Vec::with_capacity(ENTRY_BYTES * (self.ids.len() - skipped));
         for (id, hash) in self.ids.range(skipped..).zip(self.hashes.range(skipped..)) {
@@ -135,7 +148,9 @@ impl Seen {
         };
         let record = postcard::to_stdvec(&saved).expect("its lengths are known");
         self.stored_bytes = record.len() + RECORD_OVERHEAD_BYTES + if whole { 0 } else { self.stored_bytes };
-        (self.unsaved, self.needs_whole_record) = (0, false);
+        self.unsaved = 0;
+        self.needs_whole_record = false;
+        self.has_forgotten = false;
         Some((record, whole))
     }
 
@@ -188,6 +203,22 @@ mod tests {
         assert!(offer(&mut seen, 1, "a", true), "only an id's latest message can be repeated");
         seen.connected(false, 20);
         assert!(offer(&mut seen, 1, "a", true), "a new session repeats nothing");
+    }
+
+    #[test]
+    fn a_confirmed_message_stays_forgotten_after_a_restart() {
+        let mut seen = Seen::default();
+        seen.connected(false, 20);
+        offer(&mut seen, 1, "pulse", false);
+        offer(&mut seen, 2, "pulse", false);
+        seen.save();
+        assert!(seen.keep_latest(1));
+        let (record, whole) = seen.save().unwrap();
+        assert!(whole);
+        let mut restored = Seen::default();
+        restored.restore(&record).unwrap();
+        assert!(offer(&mut restored, 1, "pulse", true));
+        assert!(!offer(&mut restored, 2, "pulse", true));
     }
 
     #[test]

@@ -1,14 +1,12 @@
 //! What sources and sinks have in common: connecting, TLS, MQTT's connection, and backing off.
-//!
-//! An error here is only ever shown to a person, so it is a sentence that names the cause.
 
 mod backoff;
 pub mod mqtt;
 mod socket;
 mod tls;
 
-use std::io;
 use std::time::Duration;
+use std::{fmt, io};
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -83,15 +81,41 @@ pub async fn connect(host: &Host, tls: Option<&Tls>) -> Result<Box<dyn Stream>, 
     }
 }
 
+/// The words for [`Error::Closed`].
 pub const CLOSED: &str = "the other end closed the connection";
+
+/// A failure to read or write.
+#[derive(Debug)]
+pub enum Error {
+    Closed,
+    /// A sentence that names the cause.
+    Other(String),
+}
+
+impl From<&io::Error> for Error {
+    fn from(error: &io::Error) -> Error {
+        use io::ErrorKind::*;
+        if let Some(error) = error.get_ref().and_then(|inner| inner.downcast_ref()) {
+            return Error::Other(tls::explain(error));
+        }
+        match error.kind() {
+            UnexpectedEof | ConnectionReset | ConnectionAborted | BrokenPipe => Error::Closed,
+            ConnectionRefused => Error::Other("connection refused".into()),
+            _ => Error::Other(error.to_string()),
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Error::Closed => f.write_str(CLOSED),
+            Error::Other(cause) => f.write_str(cause),
+        }
+    }
+}
 
 /// Words a failure to connect, read or write.
 pub fn explain(error: &io::Error) -> String {
-    use io::ErrorKind::*;
-    match (error.kind(), error.get_ref().and_then(|inner| inner.downcast_ref())) {
-        (_, Some(error)) => tls::explain(error),
-        (ConnectionRefused, _) => "connection refused".into(),
-        (UnexpectedEof | ConnectionReset | ConnectionAborted | BrokenPipe, _) => CLOSED.into(),
-        _ => error.to_string(),
-    }
+    Error::from(error).to_string()
 }

@@ -1,5 +1,6 @@
 //! TLS through rustls. The files are read at each connect, so renewed ones need no restart.
 
+use std::fmt::Debug;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -95,7 +96,7 @@ pub fn explain(error: &Error) -> String {
             alert @ (BadCertificate | UnknownCA | CertificateExpired | CertificateRevoked
             | CertificateUnknown),
         ) => {
-            format!("the server refused our client certificate ({alert:?})")
+            format!("the server refused our client certificate: {}", in_words(alert))
         }
         Error::AlertReceived(HandshakeFailure) => {
             "the server wants a client certificate, or has only ciphers older than AES-GCM and ChaCha20"
@@ -104,8 +105,30 @@ pub fn explain(error: &Error) -> String {
         Error::AlertReceived(NoApplicationProtocol) => {
             "the server offers none of the protocols in `alpn`".into()
         }
-        other => other.to_string(),
+        Error::AlertReceived(ProtocolVersion) => "the server speaks neither TLS 1.2 nor 1.3".into(),
+        Error::AlertReceived(alert) => format!("the server ended the connection: {}", in_words(alert)),
+        Error::PeerIncompatible(why) => {
+            format!("the server lacks what we need for TLS 1.2 or 1.3: {}", in_words(why))
+        }
+        Error::PeerMisbehaved(why) => format!("the server breaks the rules of TLS: {}", in_words(why)),
+        Error::General(text) => text.clone(),
+        other => in_words(other),
     }
+}
+
+/// The name of an error's variant, in words. rustls prints its rarer errors as Rust values, with
+/// lists of bytes.
+fn in_words(error: &impl Debug) -> String {
+    let mut words = String::new();
+    let mut follows_lower_case = false;
+    for letter in format!("{error:?}").chars().take_while(char::is_ascii_alphanumeric) {
+        if follows_lower_case && letter.is_ascii_uppercase() {
+            words.push(' ');
+        }
+        follows_lower_case = !letter.is_ascii_uppercase();
+        words.push(letter.to_ascii_lowercase());
+    }
+    words
 }
 
 fn explain_certificate(error: &CertificateError) -> String {
@@ -134,6 +157,20 @@ fn explain_certificate(error: &CertificateError) -> String {
             "the certificate has no subjectAltName, and a common name is not enough: issue it again with one"
                 .into()
         }
+        CertificateError::NotValidForNameContext { expected, presented } => {
+            let names: Vec<&str> = presented.iter().map(|name| bare_name(name)).collect();
+            format!("the certificate is only valid for {}, not for {}", names.join(", "), expected.to_str())
+        }
+        CertificateError::UnsupportedSignatureAlgorithmContext { .. }
+        | CertificateError::UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => {
+            "the certificate is signed in a way that is too weak or unknown, such as SHA-1: issue it again \
+             with SHA-256, and an RSA, P-256, P-384 or Ed25519 key"
+                .into()
+        }
+        CertificateError::InvalidPurposeContext { .. } => {
+            "the certificate is not meant for a server: issue it again with extendedKeyUsage=serverAuth"
+                .into()
+        }
         // rustls has no variants for these two, and passes on its verifier's names.
         _ if is("UnsupportedCertVersion") => {
             "the certificate is X.509 version 1: issue it again as version 3, with a subjectAltName".into()
@@ -141,6 +178,36 @@ fn explain_certificate(error: &CertificateError) -> String {
         _ if is("CaUsedAsEndEntity") => {
             "the server shows an authority's certificate as its own: issue one with CA:FALSE".into()
         }
-        other => other.to_string(),
+        CertificateError::Other(other) => format!("the certificate cannot be used: {}", in_words(&other.0)),
+        other => format!("the certificate cannot be used: {}", in_words(other)),
+    }
+}
+
+/// rustls gives a certificate's names as `DnsName("host")` or `IpAddress(10.0.0.1)`.
+fn bare_name(name: &str) -> &str {
+    name.split_once('(').map_or(name, |(_, inner)| inner.trim_matches(['"', ')']))
+}
+
+#[cfg(test)]
+mod tests {
+    use rustls::{ContentType, PeerMisbehaved};
+
+    use super::*;
+
+    #[test]
+    fn rare_errors_are_words_too() {
+        let unexpected = Error::InappropriateMessage {
+            expect_types: vec![ContentType::Handshake],
+            got_type: ContentType::Alert,
+        };
+        assert_eq!(explain(&unexpected), "inappropriate message");
+        assert_eq!(
+            explain(&PeerMisbehaved::MissingKeyShare.into()),
+            "the server breaks the rules of TLS: missing key share"
+        );
+        assert_eq!(
+            explain(&CertificateError::UnhandledCriticalExtension.into()),
+            "the certificate cannot be used: unhandled critical extension"
+        );
     }
 }

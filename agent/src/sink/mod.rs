@@ -7,6 +7,7 @@ pub mod http;
 pub mod mqtt;
 mod pacer;
 mod packer;
+mod triage;
 
 use tokio::select;
 use tokio::time::{Instant, sleep_until};

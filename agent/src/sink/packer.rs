@@ -78,12 +78,19 @@ impl Packer {
             + message_bytes * Self::batch_rows(encoding).min(MAX_OPEN_MESSAGES)) as u64
     }
 
-    /// The receiver refused a message of several rows. Halving finds the size that fits, or the one
+    /// The receiver refused a message of `rows` rows. Halving finds the size that fits, or the one
     /// row that is at fault.
-    pub fn split(&mut self, rows: usize, is_too_large: bool) {
-        self.reporter.count("batches_split", 1);
+    pub fn split(&mut self, rows: usize, may_be_too_large: bool) {
+        if rows > 1 {
+            self.reporter.count("batches_split", 1);
+        }
         self.max_rows = self.max_rows.min(rows / 2).max(1);
-        self.probation = if is_too_large { 100 } else { 2 };
+        self.probation = self.probation.max(if may_be_too_large && rows > 1 { 100 } else { 2 });
+    }
+
+    /// A round has one message at most, and ends with that message's one row.
+    pub fn packs_single_rows(&self) -> bool {
+        self.max_rows == 1
     }
 
     /// The receiver accepted a message.
@@ -101,8 +108,9 @@ impl Packer {
         feed: &mut Feed,
         mut route: impl FnMut(u64, &Record, &mut String) -> Route,
     ) -> Option<u64> {
-        self.spare = self.messages.drain(..).next().or(self.spare.take());
-        let (mut last, mut passed) = (None, 0);
+        self.clear();
+        let mut last = None;
+        let mut passed = 0;
         while let Some((position, record)) = feed.peek().await {
             self.topic.clear();
             let outcome = match route(position, &record, &mut self.topic) {
@@ -125,8 +133,34 @@ impl Packer {
                 break;
             }
         }
-        self.messages.iter_mut().for_each(|message| message.draft.finish(&self.encoding));
+        self.finish();
         last
+    }
+
+    /// Like [`Packer::round`], for one row out of its turn. If it makes no message, that is not yet counted.
+    pub async fn probe(
+        &mut self,
+        feed: &mut Feed,
+        route: impl FnOnce(u64, &Record, &mut String) -> Route,
+    ) -> Option<u64> {
+        self.clear();
+        let (position, record) = feed.peek().await?;
+        self.topic.clear();
+        if let Route::Send = route(position, &record, &mut self.topic) {
+            let _unfit = self.add(&record);
+        }
+        self.finish();
+        Some(position)
+    }
+
+    fn clear(&mut self) {
+        self.spare = self.messages.drain(..).next().or(self.spare.take());
+    }
+
+    fn finish(&mut self) {
+        for message in &mut self.messages {
+            message.draft.finish(&self.encoding);
+        }
     }
 
     /// Gives the number of rows that the row's message now has.

@@ -118,6 +118,14 @@ impl Intake {
         }
     }
 
+    pub fn confirmed(&mut self, session: &Arc<SessionState>, unconfirmed: usize, out: &mut Outflow) {
+        if let Some(broker) = broker_of(&mut self.brokers, session)
+            && broker.seen.keep_latest(unconfirmed)
+        {
+            out.schedule.change(out.now.monotonic_ms);
+        }
+    }
+
     pub fn message(
         &mut self,
         session: &Arc<SessionState>,

@@ -130,6 +130,7 @@ impl Pipeline {
             Input::Poll { source, row } => intake.poll(source, row, engine, out),
             Input::Connected { session, session_present } => intake.connected(session, session_present),
             Input::Subscribed { session, filters } => intake.subscribed(session, filters),
+            Input::Confirmed { session, unconfirmed } => intake.confirmed(session, unconfirmed, out),
             Input::Link { kind, name, up, detail } => {
                 let sink = self.deliveries.index_of(name).filter(|_| kind == LinkKind::Sink);
                 self.announce(

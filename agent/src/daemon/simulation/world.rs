@@ -211,6 +211,13 @@ impl World {
             assert_eq!(id, packet_id(self.acknowledged), "acknowledged out of order");
             self.acknowledged += 1;
         }
+        // Now and then, once nothing is left to repeat, a ping's answer confirms them.
+        if let Some(Agent { session: Some(session), .. }) = &self.agent
+            && self.next >= self.ever_sent
+            && self.acknowledged.is_multiple_of(7)
+        {
+            session.confirmed(self.next - self.acknowledged);
+        }
     }
 
     /// The receiver gets up to `count` rows, and the sink hears of up to `confirmed`.

@@ -115,13 +115,26 @@ impl Feed {
 
     /// Goes back to the first row that was not accepted, as after a lost connection.
     pub fn rewind(&mut self) {
-        (self.current, self.offset, self.peeked_bytes) = (Parcel::default(), 0, 0);
+        self.seek(0);
+    }
+
+    /// Goes to the first row at or after `position` that was not accepted.
+    pub fn seek(&mut self, position: u64) {
+        self.current = Parcel::default();
+        self.offset = 0;
+        self.peeked_bytes = 0;
         let mut state = lock(&self.shared.state);
         state.loaded.clear();
-        (state.loaded_bytes, state.wanted) = (0, state.accepted);
+        state.loaded_bytes = 0;
+        state.wanted = position.max(state.accepted);
         if state.wanted < state.end {
             self.shared.inlet.wake();
         }
+    }
+
+    /// The position after the last committed row.
+    pub fn end(&self) -> u64 {
+        lock(&self.shared.state).end
     }
 
     /// Every committed row has been accepted.

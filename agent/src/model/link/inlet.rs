@@ -36,6 +36,11 @@ pub enum Input<'a> {
         session: &'a Arc<SessionState>,
         filters: &'a [String],
     },
+    /// The broker can repeat none but the latest `unconfirmed` messages that had a packet id.
+    Confirmed {
+        session: &'a Arc<SessionState>,
+        unconfirmed: usize,
+    },
     Message {
         session: &'a Arc<SessionState>,
         message: Message<'a>,
@@ -57,6 +62,7 @@ pub enum Input<'a> {
 enum Item {
     Connected { session: usize, session_present: bool },
     Subscribed { session: usize, filters: Vec<String> },
+    Confirmed { session: usize, unconfirmed: usize },
     Message { session: usize, packet_id: Option<u16>, qos: u8, dup: bool, retain: bool },
     Poll,
     Link { kind: LinkKind, up: bool },
@@ -96,6 +102,9 @@ impl Batch {
                 }
                 Item::Subscribed { session, ref filters } => {
                     Input::Subscribed { session: &self.sessions[session], filters }
+                }
+                Item::Confirmed { session, unconfirmed } => {
+                    Input::Confirmed { session: &self.sessions[session], unconfirmed }
                 }
                 Item::Message { session, packet_id, qos, dup, retain } => Input::Message {
                     session: &self.sessions[session],
@@ -312,6 +321,16 @@ impl Session {
         self.note(|session| Item::Subscribed { session, filters });
     }
 
+    /// See [`Input::Confirmed`].
+    pub fn confirmed(&self, unconfirmed: usize) {
+        self.note(|session| Item::Confirmed { session, unconfirmed });
+    }
+
+    /// So many unacknowledged messages make the pipeline commit unasked.
+    pub fn commit_threshold(&self) -> u32 {
+        self.state.commit_threshold()
+    }
+
     /// Waits for the next receipt. Safe to cancel.
     pub async fn receipt(&self) -> Receipt {
         loop {
@@ -330,12 +349,17 @@ impl Session {
         }
     }
 
-    /// For a clean stop: forces a commit, and gives the last packet ids to acknowledge.
-    pub async fn settle(&self) -> Vec<u16> {
+    /// Has all that was handed over committed now. The receiver ends when that is done.
+    pub fn force_commit(&self) -> oneshot::Receiver<()> {
         let (sender, committed) = oneshot::channel();
         lock(&self.inlet.0.queue).batch.settling.push(sender);
         self.inlet.wake();
-        let _dropped = committed.await;
+        committed
+    }
+
+    /// For a clean stop: forces a commit, and gives the last packet ids to acknowledge.
+    pub async fn settle(&self) -> Vec<u16> {
+        let _dropped = self.force_commit().await;
         std::mem::take(&mut *lock(&self.state.committed))
     }
 

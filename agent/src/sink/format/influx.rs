@@ -5,6 +5,9 @@ use crate::model::link::Record;
 
 /// Up to here a double holds every integer.
 const EXACT_IN_DOUBLE: u128 = 1 << 53;
+/// From here on a float is stored in its shortest digits, filled up with zeros.
+const LARGE_FLOAT: f64 = 9e18;
+const NANOSECONDS_IN_A_MILLISECOND: i64 = 1_000_000;
 
 /// Numbers are floats unless `integers` names their column: InfluxDB fixes a field's type at its
 /// first value, and would refuse 21.5 after a sensor's 21.
@@ -15,10 +18,8 @@ pub fn write(
     integers: &[String],
     out: &mut Vec<u8>,
 ) -> Result<(), Unfit> {
-    let nanoseconds = record
-        .ts
-        .checked_mul(1_000_000)
-        .ok_or(Unfit::Unwritable("its time is beyond what InfluxDB holds"))?;
+    let nanoseconds =
+        point_time(record).ok_or(Unfit::Unwritable("its time is beyond what InfluxDB holds"))?;
     let mut fields = Vec::new();
     escape(record.stream, ", ", out);
     if !tags.iter().any(|tag| tag == "gateway") {
@@ -49,6 +50,13 @@ pub fn write(
     Ok(())
 }
 
+/// InfluxDB merges points of one series and time. The digits below the millisecond carry `seq`, so the
+/// rows of a burst stay apart, while a row that is sent again is the same point.
+fn point_time(record: &Record) -> Option<i64> {
+    let below_millisecond = record.seq % NANOSECONDS_IN_A_MILLISECOND.unsigned_abs();
+    record.ts.checked_mul(NANOSECONDS_IN_A_MILLISECOND)?.checked_add_unsigned(below_millisecond)
+}
+
 fn write_field(json: &str, is_integer: bool, out: &mut Vec<u8>) {
     if json.starts_with(['"', '[', '{']) {
         // The protocol has no escape for a line break, so one becomes the two characters `\n`.
@@ -56,12 +64,23 @@ fn write_field(json: &str, is_integer: bool, out: &mut Vec<u8>) {
         return append(out, format_args!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")));
     }
     let whole = if is_integer { json.strip_suffix(".0").unwrap_or(json) } else { json };
-    match whole.parse::<i128>() {
-        Ok(whole) if whole > i64::MAX.into() => append(out, format_args!("{whole}u")),
-        Ok(whole) if is_integer || whole.unsigned_abs() > EXACT_IN_DOUBLE => {
-            append(out, format_args!("{whole}i"))
-        }
-        _ => out.extend_from_slice(json.as_bytes()),
+    out.extend_from_slice(whole.as_bytes());
+    out.extend(integer_suffix(whole, is_integer));
+}
+
+/// What marks a number as an integer, if it is to be one and InfluxDB has an integer that holds it.
+fn integer_suffix(digits: &str, is_integer: bool) -> Option<u8> {
+    let whole: i128 = digits.parse().ok()?;
+    let float = whole as f64;
+    let was_float = float.abs() >= LARGE_FLOAT && float.to_string() == digits;
+    if !is_integer && (whole.unsigned_abs() <= EXACT_IN_DOUBLE || was_float) {
+        None
+    } else if i64::try_from(whole).is_ok() {
+        Some(b'i')
+    } else if u64::try_from(whole).is_ok() {
+        Some(b'u')
+    } else {
+        None
     }
 }
 
@@ -93,15 +112,23 @@ mod tests {
     fn numbers_keep_one_type_and_all_their_digits() {
         assert_eq!(
             line(r#"{"t":21,"n":3.0,"big":9007199254740993,"huge":18446744073709551615,"ok":true}"#).unwrap(),
-            "step,gateway=g\\ w t=21,n=3i,big=9007199254740993i,huge=18446744073709551615u,ok=true 1788000000000000000\n"
+            "step,gateway=g\\ w t=21,n=3i,big=9007199254740993i,huge=18446744073709551615u,ok=true 1788000000000000041\n"
         );
+    }
+
+    #[test]
+    fn a_large_float_stays_a_float() {
+        for digits in ["-15000000000000000000", "15000000000000000000", "9100000000000000000", "1e21"] {
+            assert!(line(&format!(r#"{{"v":{digits}}}"#)).unwrap().contains(&format!(" v={digits} ")));
+        }
+        assert!(line(r#"{"n":100000000000000000000}"#).unwrap().contains(" n=100000000000000000000 "));
     }
 
     #[test]
     fn text_cannot_start_another_line_or_field() {
         assert_eq!(
             line(r#"{"a=b":"\"\nx y=1","tag":"c,\nd\\"}"#).unwrap(),
-            concat!(r#"step,gateway=g\ w,tag=c\,\ d/ a\=b="\"\\nx y=1" 1788000000000000000"#, "\n")
+            concat!(r#"step,gateway=g\ w,tag=c\,\ d/ a\=b="\"\\nx y=1" 1788000000000000041"#, "\n")
         );
         assert!(matches!(line(r#"{"tag":"alone"}"#), Err(Unfit::Unwritable(_))));
     }

@@ -9,9 +9,10 @@ use tokio::time::{Instant, sleep_until};
 use self::client::{Client, Reply};
 use super::pacer::Pacer;
 use super::packer::{Packer, Route};
+use super::triage::{Refusal, Triage};
 use super::{has_work, note_accepted, rests_until};
 use crate::config::HttpTarget;
-use crate::model::link::{Feed, LinkKind, Reporters, Stop};
+use crate::model::link::{Feed, LinkKind, Reporter, Reporters, Stop};
 use crate::model::units::KIB;
 use crate::net::{self, Backoff};
 
@@ -31,7 +32,7 @@ pub fn memory_bytes(target: &HttpTarget) -> u64 {
 /// What a reply means for the rows that were sent.
 enum Verdict {
     Accepted,
-    /// The fault lies with these rows, or one of them.
+    /// The fault may lie with these rows, or one of them.
     Refused {
         is_too_large: bool,
         cause: String,
@@ -74,52 +75,89 @@ fn judge(outcome: Result<Reply, String>) -> Verdict {
 pub async fn run(
     name: String,
     target: HttpTarget,
-    mut feed: Feed,
+    feed: Feed,
     gateway: String,
     reporters: Reporters,
     stop: Stop,
 ) {
     let reporter = reporters.add(LinkKind::Sink, &name);
-    let mut packer = Packer::new(&gateway, &feed, &target.encoding, &reporter);
-    let (mut client, mut pacer, mut backoff) =
-        (Client::new(&target), Pacer::new(target.rate), Backoff::default());
-    while has_work(&mut feed, &stop).await {
-        if let Some(time) = pacer.busy_until() {
+    let mut sink = HttpSink {
+        packer: Packer::new(&gateway, &feed, &target.encoding, &reporter),
+        triage: Triage::new(&reporter),
+        client: Client::new(&target),
+        pacer: Pacer::new(target.rate),
+        backoff: Backoff::default(),
+        reporter,
+        feed,
+    };
+    while has_work(&mut sink.feed, &stop).await {
+        if let Some(time) = sink.pacer.busy_until() {
             sleep_until(time).await;
         }
-        let Some(last) = packer.round(&mut feed, |_, _, _| Route::Send).await else { continue };
-        let Some(draft) = packer.messages.first().map(|message| &message.draft) else {
-            feed.accept(last);
-            tokio::task::yield_now().await;
-            continue;
+        if let Some(time) = sink.send_next().await
+            && !rests_until(time, &stop).await
+        {
+            return;
+        }
+    }
+}
+
+struct HttpSink<'a> {
+    feed: Feed,
+    packer: Packer,
+    triage: Triage,
+    client: Client<'a>,
+    pacer: Pacer,
+    backoff: Backoff,
+    reporter: Reporter,
+}
+
+impl HttpSink<'_> {
+    /// Posts one message. Gives the time for the next, if that has to wait.
+    async fn send_next(&mut self) -> Option<Instant> {
+        let is_probe = self.triage.is_probing();
+        let last = if is_probe {
+            self.packer.probe(&mut self.feed, |_, _, _| Route::Send).await?
+        } else {
+            self.packer.round(&mut self.feed, |_, _, _| Route::Send).await?
         };
-        pacer.spend(draft.body.len());
-        match judge(client.post(&draft.body).await) {
-            Verdict::Accepted => {
-                note_accepted(&reporter, draft.rows);
-                feed.accept(last);
-                backoff.succeeded();
-                packer.passed();
+        let Some(message) = self.packer.messages.first() else {
+            if is_probe {
+                self.triage.probed(false, &mut self.feed);
+            } else {
+                self.triage.dismiss();
+                self.feed.accept(last);
             }
-            Verdict::Refused { cause, .. } if draft.rows == 1 => {
-                reporter.problem(
-                    "set_aside",
-                    1,
-                    format_args!("set aside a row that the server refused: {cause}"),
-                );
-                feed.accept(last);
-            }
-            Verdict::Refused { is_too_large, .. } => {
-                packer.split(draft.rows, is_too_large);
-                feed.rewind();
-            }
+            tokio::task::yield_now().await;
+            return self.triage.busy_until();
+        };
+        let rows = message.draft.rows;
+        self.pacer.spend(message.draft.body.len());
+        match judge(self.client.post(&message.draft.body).await) {
             Verdict::Later { wait, cause } => {
-                reporter.down(cause);
-                feed.rewind();
-                if !rests_until(backoff.failed().max(Instant::now() + wait), &stop).await {
-                    return;
+                self.reporter.down(cause);
+                self.triage.rewind(&mut self.feed);
+                return Some(self.backoff.failed().max(Instant::now() + wait));
+            }
+            verdict if is_probe => self.triage.probed(matches!(verdict, Verdict::Accepted), &mut self.feed),
+            Verdict::Accepted => {
+                note_accepted(&self.reporter, rows);
+                self.feed.accept(last);
+                self.backoff.succeeded();
+                self.packer.passed();
+                self.triage.accepted();
+            }
+            Verdict::Refused { cause, .. } if self.packer.packs_single_rows() => {
+                if let Some(through) = self.triage.refused(last, Refusal::General, cause, &mut self.feed) {
+                    self.feed.accept(through);
+                    self.reporter.up();
                 }
             }
+            Verdict::Refused { is_too_large, .. } => {
+                self.packer.split(rows, is_too_large);
+                self.feed.rewind();
+            }
         }
+        self.triage.busy_until()
     }
 }

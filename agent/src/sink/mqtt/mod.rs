@@ -2,32 +2,35 @@
 //! connection each sink starts again from the outbox.
 
 mod denials;
-mod lane;
+mod publisher;
 
 use std::collections::VecDeque;
 use std::future::{pending, poll_fn};
 use std::task::Poll;
+use std::time::Duration;
 
 use tokio::select;
 use tokio::time::Instant;
 
-use self::lane::{Lane, Receipt};
+use self::publisher::{Outcome, Publisher, Sent};
 use super::pacer::Pacer;
 use super::packer::Packer;
 use crate::config::MqttTarget;
 use crate::model::link::{Feed, Reporters, Stop};
 use crate::model::units::{KIB, format_duration};
 use crate::net;
-use crate::net::mqtt::{self, Connection, Dialer, Incoming, Reason};
+use crate::net::mqtt::{self, Connection, Dialer, Error, Incoming, Reason};
 
 /// Messages that await their acknowledgement, unless the broker allows fewer.
 const WINDOW: usize = 64;
 /// Messages are queued up to this size before a write.
 const QUEUE_BYTES: usize = 32 << 10;
-/// What a PUBLISH packet adds to its topic and payload, at most.
-const PACKET_OVERHEAD_BYTES: usize = 10;
+/// After so long without an acknowledgement the sink shows as down, though it still waits.
+const OVERDUE: Duration = Duration::from_secs(20);
+/// What the other sinks have of a new connection before a message goes that may end it.
+const HEAD_START: Duration = Duration::from_millis(200);
 
-pub struct Outlet {
+pub struct MqttSink {
     pub name: String,
     pub target: MqttTarget,
     pub feed: Feed,
@@ -38,18 +41,20 @@ pub fn memory_bytes(targets: &[&MqttTarget]) -> u64 {
     let Some(first) = targets.first() else { return 0 };
     let largest = targets.iter().map(|target| target.encoding.max_message_bytes).max().unwrap_or(0);
     // Beside its messages, a sink holds the topics of those in flight and of those denied.
-    let lane_bytes = |target: &&MqttTarget| Packer::memory_bytes(&target.encoding) + 96 * KIB;
+    let sink_bytes = |target: &&MqttTarget| Packer::memory_bytes(&target.encoding) + 96 * KIB;
     mqtt::memory_bytes(&first.broker, 0, QUEUE_BYTES + largest)
         + largest as u64
-        + targets.iter().map(lane_bytes).sum::<u64>()
+        + targets.iter().map(sink_bytes).sum::<u64>()
 }
 
 /// Runs the sinks of one broker.
-pub async fn run(outlets: Vec<Outlet>, gateway: String, reporters: Reporters, stop: Stop) {
-    let Some(broker) = outlets.first().map(|outlet| outlet.target.broker.clone()) else { return };
-    let mut lanes: Vec<Lane> =
-        outlets.into_iter().map(|outlet| Lane::new(outlet, &gateway, &reporters)).collect();
-    let (mut dialer, mut pacer) = (Dialer::new(&broker, None), Pacer::new(broker.rate));
+pub async fn run(sinks: Vec<MqttSink>, gateway: String, reporters: Reporters, stop: Stop) {
+    let Some(broker) = sinks.first().map(|sink| sink.target.broker.clone()) else { return };
+    let mut publishers: Vec<Publisher> =
+        sinks.into_iter().map(|sink| Publisher::new(sink, &gateway, &reporters)).collect();
+    let head_start = if publishers.len() > 1 { HEAD_START } else { Duration::ZERO };
+    let mut dialer = Dialer::new(&broker, None);
+    let mut pacer = Pacer::new(broker.rate);
     loop {
         select! {
             biased;
@@ -58,7 +63,7 @@ pub async fn run(outlets: Vec<Outlet>, gateway: String, reporters: Reporters, st
         }
         let nothing_left = async {
             stop.requested().await;
-            if !lanes.iter().all(|lane| lane.feed.is_drained()) {
+            if !publishers.iter().all(Publisher::is_drained) {
                 pending().await
             }
         };
@@ -69,54 +74,59 @@ pub async fn run(outlets: Vec<Outlet>, gateway: String, reporters: Reporters, st
         let connection = match dialed {
             Ok(connection) => connection,
             Err(cause) => {
-                lanes.iter().for_each(|lane| lane.reporter.down(&cause));
+                for publisher in &publishers {
+                    publisher.disconnected(&cause);
+                }
                 continue;
             }
         };
-        let limit = connection.grant.max_packet_bytes.map_or(usize::MAX, |bytes| bytes as usize);
-        lanes.iter_mut().for_each(|lane| lane.connected(limit.saturating_sub(PACKET_OVERHEAD_BYTES)));
+        for publisher in &mut publishers {
+            publisher.connected(connection.grant, head_start);
+        }
         let mut link = Link {
             connection,
-            lanes: &mut lanes,
+            publishers: &mut publishers,
             pacer: &mut pacer,
             flights: VecDeque::new(),
             awaited_since: Instant::now(),
+            is_overdue: false,
+            is_clearing: false,
             last_id: 0,
             turn: 0,
         };
-        let cause = match link.serve(&stop).await {
+        match link.serve(&stop).await {
             Ok(()) => return link.connection.close().await,
-            Err(cause) => dialer.lost(link.explain(cause)),
-        };
-        for lane in &mut lanes {
-            lane.reporter.down(&cause);
-            lane.restart();
+            Err(error) => link.end(&error, &mut dialer),
         }
     }
 }
 
 /// A message on its way, or just a position to accept once all before it have arrived.
 struct Flight {
-    lane: usize,
+    publisher: usize,
     packet_id: Option<u16>,
     answer: Option<Reason>,
-    receipt: Receipt,
+    sent: Sent,
 }
 
 struct Link<'a> {
     connection: Connection,
-    lanes: &'a mut [Lane],
+    publishers: &'a mut [Publisher],
     pacer: &'a mut Pacer,
     flights: VecDeque<Flight>,
     /// When the oldest flight became the oldest.
     awaited_since: Instant,
+    is_overdue: bool,
+    /// A message is to go alone, so no more are sent until all are answered.
+    is_clearing: bool,
     last_id: u16,
+    /// The publisher that is asked next.
     turn: usize,
 }
 
 impl Link<'_> {
     /// Runs until the connection fails, or the sinks are to stop and have nothing left.
-    async fn serve(&mut self, stop: &Stop) -> Result<(), String> {
+    async fn serve(&mut self, stop: &Stop) -> Result<(), Error> {
         loop {
             let is_stopping = stop.is_requested();
             let is_dry = self.fill().await;
@@ -136,32 +146,36 @@ impl Link<'_> {
             if has_room && !is_dry {
                 continue;
             }
-            let retry_at = self.lanes.iter().filter_map(Lane::retry_at).min().filter(|_| has_room);
-            let wake_at = busy_until.or(retry_at);
+            let wake_at = if has_room {
+                self.publishers.iter().filter_map(Publisher::wake_at).min()
+            } else {
+                busy_until
+            };
+            let answer_due_at = self.answer_due_at();
             select! {
                 biased;
                 read = self.connection.exchange() => drop(read?),
                 () = net::sleep_until(wake_at) => {}
                 () = stop.requested(), if !is_stopping => {}
-                () = any_rows(self.lanes), if has_room => {}
+                () = any_rows(self.publishers), if has_room => {}
+                () = net::sleep_until(answer_due_at) => {}
             }
             self.take_answers()?;
             self.settle();
-            // A throttling broker may discard a message and still answer pings, which wake this loop.
-            let patience = self.connection.patience();
-            if !self.flights.is_empty() && self.awaited_since.elapsed() > patience {
-                return Err(format!(
-                    "timeout: a message got no acknowledgement in {}",
-                    format_duration(patience)
-                ));
-            }
+            self.check_answers()?;
         }
     }
 
+    /// How many flights there may be now.
+    fn window(&self) -> usize {
+        let allowed = self.connection.grant.receive_maximum.unwrap_or(u16::MAX).max(1);
+        WINDOW.min(usize::from(allowed) - usize::from(self.connection.is_status_in_flight()))
+    }
+
     fn has_room(&self) -> bool {
-        let window =
-            self.connection.grant.window.map_or(WINDOW, |window| usize::from(window).clamp(1, WINDOW));
-        self.flights.len() < window
+        let is_reserved = self.flights.front().is_some_and(|flight| flight.sent.is_alone || self.is_clearing);
+        !is_reserved
+            && self.flights.len() < self.window()
             && self.connection.output.queued_bytes() < QUEUE_BYTES
             && self.pacer.busy_until().is_none()
     }
@@ -170,32 +184,45 @@ impl Link<'_> {
     /// alarm. True if none has any left.
     async fn fill(&mut self) -> bool {
         let mut idle = 0;
-        while idle < self.lanes.len() && self.has_room() {
-            self.turn = (self.turn + 1) % self.lanes.len();
-            let lane = &mut self.lanes[self.turn];
-            let (has_ids, retain) = (lane.target.qos > 0, lane.target.retain);
-            let Some((message, receipt)) = lane.next().await else {
+        while idle < self.publishers.len() && self.has_room() {
+            let publisher = &mut self.publishers[self.turn];
+            let is_ready = publisher.prepare().await;
+            self.is_clearing = is_ready && publisher.sends_alone() && !self.flights.is_empty();
+            if self.is_clearing {
+                return false;
+            }
+            if is_ready {
+                self.send();
+                idle = 0;
+            } else {
                 idle += 1;
-                continue;
-            };
-            idle = 0;
-            let packet_id = (has_ids && message.is_some()).then(|| {
-                self.last_id = self.last_id % (mqtt::STATUS_PACKET_ID - 1) + 1;
-                self.last_id
-            });
-            if let Some((topic, payload)) = message {
-                self.connection.output.publish(topic, payload, packet_id, retain);
-                self.pacer.spend(topic.len() + payload.len());
             }
-            if self.flights.is_empty() {
-                self.awaited_since = Instant::now();
-            }
-            self.flights.push_back(Flight { lane: self.turn, packet_id, answer: None, receipt });
+            self.turn = (self.turn + 1) % self.publishers.len();
         }
-        idle == self.lanes.len()
+        idle == self.publishers.len()
     }
 
-    fn take_answers(&mut self) -> Result<(), String> {
+    fn send(&mut self) {
+        let publisher = &mut self.publishers[self.turn];
+        let wants_acknowledgement = publisher.wants_acknowledgements();
+        let retain = publisher.retains();
+        let (message, sent) = publisher.take();
+        let mut packet_id = None;
+        if let Some(message) = message {
+            if wants_acknowledgement {
+                self.last_id = self.last_id % (mqtt::STATUS_PACKET_ID - 1) + 1;
+                packet_id = Some(self.last_id);
+            }
+            self.connection.output.publish(&message.topic, &message.draft.body, packet_id, retain);
+            self.pacer.spend(message.topic.len() + message.draft.body.len());
+        }
+        if self.flights.is_empty() {
+            self.awaited_since = Instant::now();
+        }
+        self.flights.push_back(Flight { publisher: self.turn, packet_id, answer: None, sent });
+    }
+
+    fn take_answers(&mut self) -> Result<(), Error> {
         while let Some(packet) = self.connection.receive()? {
             if let Incoming::PubAck(id, reason) = packet
                 && let Some(flight) = self.flights.iter_mut().find(|flight| flight.packet_id == Some(id))
@@ -208,36 +235,86 @@ impl Link<'_> {
 
     /// Tells the sinks, in the order of sending, what became of their messages.
     fn settle(&mut self) {
-        let is_flushed = self.connection.is_flushed();
-        let has_landed =
-            |flight: &mut Flight| flight.answer.is_some() || flight.packet_id.is_none() && is_flushed;
-        while self.flights.front_mut().is_some_and(has_landed) {
-            let Some(Flight { lane, answer, receipt, .. }) = self.flights.pop_front() else { break };
-            self.lanes[lane].settle(receipt, answer);
+        while let Some(flight) = self.flights.front() {
+            let outcome = match flight.answer {
+                Some(reason) => Outcome::of_acknowledgement(reason),
+                None if flight.packet_id.is_none() && self.connection.is_flushed() => {
+                    Outcome::Accepted { has_subscribers: true }
+                }
+                None => break,
+            };
+            self.publishers[flight.publisher].settle(&flight.sent, outcome);
+            self.flights.pop_front();
             self.awaited_since = Instant::now();
+            self.is_overdue = false;
         }
-        self.lanes.iter_mut().for_each(Lane::report);
+        for publisher in self.publishers.iter_mut() {
+            publisher.report();
+        }
     }
 
-    /// On 3.1.1, hanging up is how a broker refuses a message.
-    fn explain(&self, cause: String) -> String {
-        match self.flights.front() {
-            Some(flight) if cause == net::CLOSED => {
-                let (name, bytes) = (&self.lanes[flight.lane].name, flight.receipt.bytes);
-                format!(
-                    "{cause}, leaving {name}'s message of {bytes} bytes unanswered (if this repeats, check `max_message` and the topic's permissions)"
-                )
+    fn answer_due_at(&self) -> Option<Instant> {
+        if self.flights.is_empty() && self.window() > 0 {
+            return None;
+        }
+        let patience = self.connection.patience();
+        Some(self.awaited_since + if self.is_overdue { patience } else { patience.min(OVERDUE) })
+    }
+
+    /// A throttling broker may discard a message and still answer pings.
+    fn check_answers(&mut self) -> Result<(), Error> {
+        if self.answer_due_at().is_none_or(|time| time > Instant::now()) {
+            return Ok(());
+        }
+        let patience = self.connection.patience();
+        if self.awaited_since.elapsed() >= patience {
+            return Err(Error::Unacknowledged(patience));
+        }
+        self.is_overdue = true;
+        for publisher in self.publishers.iter_mut().filter(|publisher| !publisher.is_drained()) {
+            publisher.failing(format_args!(
+                "the broker has acknowledged nothing for {}",
+                format_duration(OVERDUE)
+            ));
+        }
+        Ok(())
+    }
+
+    /// Deals with the connection's end, which is also how many brokers refuse a message.
+    fn end(mut self, error: &Error, dialer: &mut Dialer) {
+        self.settle();
+        let outcome = Outcome::of_ending(error);
+        let (Some(oldest), Some(outcome)) = (self.flights.front(), outcome) else {
+            let cause = dialer.lost(error);
+            for publisher in self.publishers.iter_mut() {
+                publisher.disconnected(&cause);
+                publisher.go_back();
             }
-            _ => cause,
+            return;
+        };
+        let publisher = &mut self.publishers[oldest.publisher];
+        let unanswered = publisher.describe(&oldest.sent);
+        if oldest.sent.is_alone {
+            dialer.lost_over_a_message();
+            publisher.failing(format_args!("{error}, leaving {unanswered} unanswered"));
+            return publisher.settle(&oldest.sent, outcome);
+        }
+        // Acknowledgements may have been lost with the connection, so any of them can be the one.
+        let cause = format!("{}, leaving {unanswered} unanswered", dialer.lost(error));
+        for flight in &self.flights {
+            let publisher = &mut self.publishers[flight.publisher];
+            publisher.suspect(&flight.sent);
+            publisher.failing(&cause);
+            publisher.go_back();
         }
     }
 }
 
-async fn any_rows(lanes: &mut [Lane]) {
-    let mut waits: Vec<_> = lanes.iter_mut().map(|lane| Box::pin(lane.wait())).collect();
-    poll_fn(|context| match waits.iter_mut().any(|wait| wait.as_mut().poll(context).is_ready()) {
-        true => Poll::Ready(()),
-        false => Poll::Pending,
+async fn any_rows(publishers: &mut [Publisher]) {
+    let mut waits: Vec<_> = publishers.iter_mut().map(|publisher| Box::pin(publisher.wait())).collect();
+    poll_fn(|context| {
+        let is_ready = waits.iter_mut().any(|wait| wait.as_mut().poll(context).is_ready());
+        if is_ready { Poll::Ready(()) } else { Poll::Pending }
     })
     .await
 }

@@ -1,138 +1,277 @@
 //! One MQTT sink: its topics, its messages, and what the broker's answers mean for its rows.
 
+use std::fmt::Display;
 use std::future::pending;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Outlet;
+use super::MqttSink;
 use super::denials::{Denials, key_of};
 use crate::config::{MAX_TOPIC_BYTES, MqttTarget, Piece, Template};
 use crate::model::link::{Feed, LinkKind, Record, Reporter, Reporters};
 use crate::net::Backoff;
-use crate::net::mqtt::Reason;
+use crate::net::mqtt::{Error, Grant, PACKET_OVERHEAD_BYTES, Reason};
 use crate::sink::format::{as_text, each_column};
 use crate::sink::note_accepted;
-use crate::sink::packer::{Packer, Route};
+use crate::sink::packer::{Message, Packer, Route};
+use crate::sink::triage::{Refusal, Triage};
 
 /// Going back reads the backlog again, so the wait for it grows by this much for each row.
 const REST_PER_PASSED_ROW: Duration = Duration::from_micros(200);
 const LONGEST_EXTRA_REST: Duration = Duration::from_secs(600);
 
 /// What a sink needs to know again once a message is answered.
-pub struct Receipt {
+pub struct Sent {
     topic: String,
+    /// Zero if a round made no message, and there is only its position to accept.
     rows: usize,
-    pub bytes: usize,
-    /// The last row that is settled with it.
-    through: Option<u64>,
+    bytes: usize,
+    /// The last row of its round.
+    round_end: u64,
+    ends_round: bool,
+    /// Its one row is at `round_end`.
+    is_single_row_round: bool,
+    /// Nothing else is in flight on the connection, so even a hang-up is an answer to it.
+    pub is_alone: bool,
 }
 
-pub struct Lane {
-    pub name: String,
-    pub target: MqttTarget,
-    pub feed: Feed,
-    pub reporter: Reporter,
+/// What became of a message.
+pub enum Outcome {
+    Accepted {
+        has_subscribers: bool,
+    },
+    /// The fault may lie with its rows, or one of them.
+    Refused {
+        refusal: Refusal,
+        may_be_too_large: bool,
+        cause: String,
+    },
+    /// The fault lies with permissions or a quota, so its rows are kept.
+    Denied(Reason),
+}
+
+impl Outcome {
+    pub fn of_acknowledgement(reason: Reason) -> Outcome {
+        if reason.is_success() {
+            Outcome::Accepted { has_subscribers: reason != Reason::NO_SUBSCRIBERS }
+        } else if reason.blames_message() {
+            let may_be_too_large = reason == Reason::TOO_LARGE;
+            Outcome::Refused { refusal: Refusal::Specific, may_be_too_large, cause: reason.to_string() }
+        } else if reason.is_vague() {
+            Outcome::Refused { refusal: Refusal::General, may_be_too_large: true, cause: reason.to_string() }
+        } else {
+            Outcome::Denied(reason)
+        }
+    }
+
+    /// `None` if no message can have caused the connection's end.
+    pub fn of_ending(error: &Error) -> Option<Outcome> {
+        let refusal = match *error {
+            Error::Disconnected(reason) if reason.is_vague() => Refusal::HangUp,
+            Error::Disconnected(reason)
+                if reason.blames_message() || reason.is_quota() || reason.is_unauthorised() =>
+            {
+                return Some(Outcome::of_acknowledgement(reason));
+            }
+            Error::Unacknowledged(_) => Refusal::Silence,
+            _ if error.is_closed() => Refusal::HangUp,
+            _ => return None,
+        };
+        Some(Outcome::Refused { refusal, may_be_too_large: true, cause: error.to_string() })
+    }
+}
+
+/// A round of the packer that is not yet all sent.
+#[derive(Clone, Copy)]
+struct Round {
+    next_message: usize,
+    last_row: u64,
+    is_single_row: bool,
+}
+
+pub struct Publisher {
+    name: String,
+    target: MqttTarget,
+    feed: Feed,
+    reporter: Reporter,
     packer: Packer,
-    /// The packer's next message, and the last row of its round.
-    unsent: Option<(usize, u64)>,
-    passed_rows: u32,
+    round: Option<Round>,
     in_flight: usize,
+    grant: Grant,
+    triage: Triage,
+    /// Up to this row, messages go alone, to find the one that is refused.
+    alone_through: Option<u64>,
+    /// Until then it leaves a new connection to the other sinks.
+    yields_until: Option<Instant>,
     denials: Denials,
     /// When to go back and offer the denied rows again.
     retry_at: Option<Instant>,
+    passed_rows: u32,
     backoff: Backoff,
-    is_denied: bool,
+    /// Its messages have failed, so it takes an acceptance, not a mere connection, to be up again.
+    is_failing: bool,
     /// Since the last report.
     rows_accepted: usize,
     rows_unheard: usize,
 }
 
-impl Lane {
-    pub fn new(Outlet { name, target, feed }: Outlet, gateway: &str, reporters: &Reporters) -> Lane {
+impl Publisher {
+    pub fn new(MqttSink { name, target, feed }: MqttSink, gateway: &str, reporters: &Reporters) -> Publisher {
         let reporter = reporters.add(LinkKind::Sink, &name);
-        Lane {
+        Publisher {
             packer: Packer::new(gateway, &feed, &target.encoding, &reporter),
+            triage: Triage::new(&reporter),
             name,
             target,
             feed,
             reporter,
-            unsent: None,
-            passed_rows: 0,
+            round: None,
             in_flight: 0,
+            grant: Grant::default(),
+            alone_through: None,
+            yields_until: None,
             denials: Denials::default(),
             retry_at: None,
+            passed_rows: 0,
             backoff: Backoff::default(),
-            is_denied: false,
+            is_failing: false,
             rows_accepted: 0,
             rows_unheard: 0,
         }
     }
 
-    pub fn connected(&mut self, max_packet_bytes: usize) {
-        self.packer.max_packet_bytes = max_packet_bytes;
-        if !self.is_denied {
+    pub fn is_drained(&self) -> bool {
+        self.feed.is_drained()
+    }
+
+    /// `others_first` is how long a message that may end the connection waits for the other sinks.
+    pub fn connected(&mut self, grant: Grant, others_first: Duration) {
+        if grant.max_packet_bytes != self.grant.max_packet_bytes {
+            let limit = grant.max_packet_bytes.map_or(usize::MAX, |bytes| bytes as usize);
+            self.packer.max_packet_bytes = limit.saturating_sub(PACKET_OVERHEAD_BYTES);
+            self.go_back();
+        }
+        self.grant = grant;
+        self.yields_until = self.sends_alone().then(|| Instant::now() + others_first);
+        if self.is_qos_forbidden() {
+            return self.reporter.down(
+                "the broker allows only QoS 0, which may lose rows, so they are kept; to send them, set `qos = 0`",
+            );
+        }
+        if self.target.retain && grant.forbids_retain {
+            self.reporter.problem(
+                "retain_refused",
+                1,
+                "the broker retains nothing, so rows go without `retain`",
+            );
+        }
+        if !self.is_failing || self.feed.is_drained() {
             self.reporter.up();
         }
     }
 
-    /// Goes back to the first row that the broker has not accepted.
-    pub fn restart(&mut self) {
-        self.denials.restart();
-        self.feed.rewind();
-        (self.unsent, self.retry_at, self.passed_rows, self.in_flight) = (None, None, 0, 0);
+    pub fn disconnected(&self, cause: impl Display) {
+        self.reporter.down(cause);
     }
 
-    /// When it will have something to send though no new row comes.
-    pub fn retry_at(&self) -> Option<Instant> {
-        self.retry_at.filter(|_| self.in_flight == 0).map(|time| time + self.extra_rest())
+    /// Its messages fail, whatever becomes of the connection.
+    pub fn failing(&mut self, cause: impl Display) {
+        self.is_failing = true;
+        self.reporter.down(cause);
     }
 
-    /// It sends no more while too much is denied, or while it waits for its last answers to go back.
+    /// The connection ended with `sent` unanswered, and it or another message may be the reason.
+    pub fn suspect(&mut self, sent: &Sent) {
+        self.alone_through = self.alone_through.max(Some(sent.round_end));
+    }
+
+    /// Goes back to the first row that the broker has not accepted. Nothing is in flight afterwards.
+    pub fn go_back(&mut self) {
+        self.round = None;
+        self.in_flight = 0;
+        self.triage.rewind(&mut self.feed);
+        // With a suspect the feed stays beyond the denied rows, so they must stay denied.
+        if !self.triage.has_suspect() {
+            self.denials.restart();
+            self.retry_at = None;
+            self.passed_rows = 0;
+        }
+    }
+
+    pub fn sends_alone(&self) -> bool {
+        self.alone_through.is_some() || self.triage.has_suspect()
+    }
+
+    pub fn wants_acknowledgements(&self) -> bool {
+        self.target.qos > 0
+    }
+
+    pub fn retains(&self) -> bool {
+        self.target.retain && !self.grant.forbids_retain
+    }
+
+    fn is_qos_forbidden(&self) -> bool {
+        self.wants_acknowledgements() && self.grant.forbids_qos_1
+    }
+
+    /// When it may have something to send though no new row comes.
+    pub fn wake_at(&self) -> Option<Instant> {
+        if self.is_qos_forbidden() || self.in_flight > 0 {
+            return None;
+        }
+        self.rests_until().or(self.go_back_at())
+    }
+
+    fn rests_until(&self) -> Option<Instant> {
+        self.triage.busy_until().max(self.yields_until.filter(|time| *time > Instant::now()))
+    }
+
+    fn go_back_at(&self) -> Option<Instant> {
+        if self.triage.has_suspect() {
+            return None;
+        }
+        Some(self.retry_at? + (REST_PER_PASSED_ROW * self.passed_rows).min(LONGEST_EXTRA_REST))
+    }
+
+    fn is_time_to_go_back(&self) -> bool {
+        self.go_back_at().is_some_and(|time| time <= Instant::now())
+    }
+
+    /// It packs no more rows for now.
     fn is_held(&self) -> bool {
-        self.denials.is_full() || self.in_flight > 0 && self.is_retry_due()
+        let awaits_last_answers = self.in_flight > 0 && self.is_time_to_go_back();
+        self.is_qos_forbidden()
+            || self.rests_until().is_some()
+            || self.denials.is_full()
+            || awaits_last_answers
     }
 
-    fn extra_rest(&self) -> Duration {
-        (REST_PER_PASSED_ROW * self.passed_rows).min(LONGEST_EXTRA_REST)
-    }
-
-    fn is_retry_due(&self) -> bool {
-        self.retry_at.is_some_and(|time| time + self.extra_rest() <= Instant::now())
-    }
-
+    /// Waits until [`Publisher::prepare`] may succeed, apart from [`Publisher::wake_at`].
     pub async fn wait(&mut self) {
-        match self.is_held() {
-            true => pending().await,
-            false => self.feed.wait().await,
+        if self.is_held() {
+            pending().await
+        } else if self.round.is_none() && !self.is_time_to_go_back() {
+            self.feed.wait().await;
         }
     }
 
-    /// The next topic and payload. There is only a receipt if some rows needed no message.
-    pub async fn next(&mut self) -> Option<(Option<(&str, &[u8])>, Receipt)> {
-        if self.in_flight == 0 && self.is_retry_due() {
-            self.restart();
+    /// Packs more rows if need be, and says whether [`Publisher::take`] has anything.
+    pub async fn prepare(&mut self) -> bool {
+        if self.is_qos_forbidden() || self.rests_until().is_some() {
+            return false;
         }
-        let (index, last) = match self.unsent.take() {
-            Some(unsent) => unsent,
-            None => (0, self.pack().await?),
-        };
-        let message = self.packer.messages.get(index);
-        self.unsent = (index + 1 < self.packer.messages.len()).then_some((index + 1, last));
-        self.in_flight += 1;
-        let receipt = Receipt {
-            topic: message.map(|message| message.topic.clone()).unwrap_or_default(),
-            rows: message.map_or(0, |message| message.draft.rows),
-            bytes: message.map_or(0, |message| message.draft.body.len()),
-            through: self.unsent.is_none().then_some(last),
-        };
-        Some((message.map(|message| (message.topic.as_str(), &message.draft.body[..])), receipt))
+        if self.in_flight == 0 && self.is_time_to_go_back() {
+            self.go_back();
+        }
+        if self.round.is_none() && !self.is_held() {
+            let is_single_row = self.packer.packs_single_rows();
+            self.round = self.pack().await.map(|last_row| Round { next_message: 0, last_row, is_single_row });
+        }
+        self.round.is_some()
     }
 
     async fn pack(&mut self) -> Option<u64> {
-        if self.is_held() {
-            return None;
-        }
         let route = |position, record: &Record, topic: &mut String| {
             write_topic(&self.target.topic, record, topic);
             if topic.len() > MAX_TOPIC_BYTES {
@@ -144,49 +283,128 @@ impl Lane {
                 Route::Pass
             }
         };
-        self.packer.round(&mut self.feed, route).await
+        if self.triage.is_probing() {
+            self.packer.probe(&mut self.feed, route).await
+        } else {
+            self.packer.round(&mut self.feed, route).await
+        }
     }
 
-    /// Takes the answer to the oldest message. There is none for QoS 0.
-    pub fn settle(&mut self, Receipt { topic, rows, bytes, through }: Receipt, answer: Option<Reason>) {
-        self.in_flight -= 1;
-        match answer.filter(|reason| !reason.is_success()) {
-            None if rows == 0 => {}
-            None => {
-                self.packer.passed();
-                self.rows_accepted += rows;
-                self.rows_unheard += if answer == Some(Reason::NO_SUBSCRIBERS) { rows } else { 0 };
-                self.is_denied &= self.denials.any();
-            }
-            Some(reason @ (Reason::TOO_LARGE | Reason::PAYLOAD_INVALID)) if rows > 1 => {
-                self.packer.split(rows, reason == Reason::TOO_LARGE);
-                self.denials.deny(key_of(&topic));
-                self.retry_at = Some(Instant::now());
-            }
-            Some(reason @ (Reason::TOO_LARGE | Reason::TOPIC_INVALID | Reason::PAYLOAD_INVALID)) => {
-                let detail = format_args!("set aside a message of {bytes} bytes for {topic}: {reason}");
-                self.reporter.problem("set_aside", rows as u64, detail);
-            }
-            Some(reason) => {
-                self.reporter.count("denied", 1);
-                self.reporter.down(format_args!(
-                    "the broker denied the publish to {topic}: {reason}; its rows are kept"
-                ));
-                self.denials.deny(key_of(&topic));
-                self.is_denied = true;
-                self.retry_at.get_or_insert_with(|| self.backoff.failed());
-            }
+    /// The next message, unless the prepared rows needed none.
+    pub fn take(&mut self) -> (Option<&Message>, Sent) {
+        let round = self.round.take().expect("a round is prepared");
+        let next_message = round.next_message + 1;
+        if next_message < self.packer.messages.len() {
+            self.round = Some(Round { next_message, ..round });
         }
-        if let Some(position) = through.filter(|position| self.denials.settle(*position)) {
+        self.in_flight += 1;
+        let message = self.packer.messages.get(round.next_message);
+        let sent = Sent {
+            topic: message.map(|message| message.topic.clone()).unwrap_or_default(),
+            rows: message.map_or(0, |message| message.draft.rows),
+            bytes: message.map_or(0, |message| message.draft.body.len()),
+            round_end: round.last_row,
+            ends_round: self.round.is_none(),
+            is_single_row_round: round.is_single_row,
+            is_alone: self.sends_alone(),
+        };
+        (message, sent)
+    }
+
+    /// For errors.
+    pub fn describe(&self, sent: &Sent) -> String {
+        format!("{}'s message of {} bytes for {}", self.name, sent.bytes, sent.topic)
+    }
+
+    /// Takes the outcome of the oldest message.
+    pub fn settle(&mut self, sent: &Sent, outcome: Outcome) {
+        self.in_flight -= 1;
+        if self.triage.is_probing() {
+            let is_accepted = sent.rows > 0 && matches!(outcome, Outcome::Accepted { .. });
+            return self.triage.probed(is_accepted, &mut self.feed);
+        }
+        match outcome {
+            Outcome::Accepted { .. } if sent.rows == 0 => self.triage.dismiss(),
+            Outcome::Accepted { has_subscribers } => self.accepted(sent, has_subscribers),
+            Outcome::Refused { refusal, may_be_too_large, cause } => {
+                let cause = format!("{cause}, at {}", self.describe(sent));
+                if sent.is_alone && sent.is_single_row_round {
+                    return self.refused_alone(sent.round_end, refusal, cause);
+                }
+                self.refused(sent, refusal, may_be_too_large, &cause);
+            }
+            Outcome::Denied(reason) => self.denied(sent, reason),
+        }
+        if sent.ends_round {
+            self.settle_through(sent.round_end);
+        }
+    }
+
+    fn settle_through(&mut self, position: u64) {
+        if self.denials.settle(position) {
             self.feed.accept(position);
         }
+    }
+
+    fn accepted(&mut self, sent: &Sent, has_subscribers: bool) {
+        self.packer.passed();
+        self.triage.accepted();
+        self.rows_accepted += sent.rows;
+        if !has_subscribers {
+            self.rows_unheard += sent.rows;
+        }
+        self.is_failing &= self.denials.any();
+        if sent.is_alone {
+            self.alone_through.take_if(|last| *last <= sent.round_end);
+        }
+    }
+
+    fn refused_alone(&mut self, position: u64, refusal: Refusal, cause: String) {
+        self.packer.split(1, false);
+        let Some(through) = self.triage.refused(position, refusal, cause, &mut self.feed) else {
+            self.is_failing = true;
+            return;
+        };
+        self.settle_through(through);
+        self.is_failing &= self.denials.any();
+        if !self.is_failing {
+            self.reporter.up();
+        }
+    }
+
+    /// Of a message that may have several rows, or others behind it.
+    fn refused(&mut self, sent: &Sent, refusal: Refusal, may_be_too_large: bool, cause: &str) {
+        let blames_one_row = sent.rows == 1 && refusal == Refusal::Specific;
+        // After a denial the sink will go back, and meet the row again.
+        if blames_one_row && !self.denials.any() && self.triage.try_set_aside(cause) {
+            return;
+        }
+        if sent.rows == 1 {
+            self.suspect(sent);
+        }
+        self.packer.split(sent.rows, may_be_too_large);
+        self.denials.deny(key_of(&sent.topic));
+        self.retry_at = Some(Instant::now());
+    }
+
+    fn denied(&mut self, sent: &Sent, reason: Reason) {
+        self.triage.dismiss();
+        self.reporter.count("denied", 1);
+        let topic = &sent.topic;
+        self.failing(format_args!("the broker denied the publish to {topic}: {reason}; its rows are kept"));
+        // A message that is larger than the whole quota would never pass.
+        if reason.is_quota() {
+            self.packer.split(sent.rows, true);
+        }
+        self.denials.deny(key_of(topic));
+        self.retry_at.get_or_insert_with(|| self.backoff.failed());
     }
 
     /// Counts once for many messages.
     pub fn report(&mut self) {
         match std::mem::take(&mut self.rows_accepted) {
             0 => {}
-            rows if self.is_denied => self.reporter.count("rows_sent", rows as u64),
+            rows if self.is_failing => self.reporter.count("rows_sent", rows as u64),
             rows => {
                 self.backoff.succeeded();
                 note_accepted(&self.reporter, rows);
@@ -205,7 +423,11 @@ fn write_topic(template: &Template, record: &Record, topic: &mut String) {
             Piece::Stream => write_level(record.stream, topic),
             Piece::Column(column) => {
                 let mut value = "";
-                each_column(record.values, |name, json| value = if name == **column { json } else { value });
+                each_column(record.values, |name, json| {
+                    if name == **column {
+                        value = json;
+                    }
+                });
                 write_level(&as_text(value), topic);
             }
         }

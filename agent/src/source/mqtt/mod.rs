@@ -1,18 +1,24 @@
 //! A broker's input connection: subscribes, hands messages over, and acknowledges them once they
 //! are committed.
 
-use std::collections::BTreeMap;
+mod confirmation;
+mod stall;
+mod subscriptions;
+
 use std::time::Duration;
 
 use tokio::select;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::config::{Input, MqttSource, Version};
+use self::confirmation::Confirmation;
+use self::stall::StallDetector;
+use self::subscriptions::Subscriptions;
+use crate::config::{Broker, Input, Version};
 use crate::model::link::{BrokerInput, LinkKind, Message, Receipt, Reporter, Reporters, Session, Stop};
-use crate::model::units::format_size;
+use crate::model::units::{format_duration, format_size};
 use crate::net;
-use crate::net::mqtt::{self, Connection, Dialer, Incoming, Publish, Reason};
+use crate::net::mqtt::{self, Connection, Dialer, Error, Grant, Incoming, Publish, Reason};
 
 /// On a busy connection, how long input gathers between reads.
 const LINGER: Duration = Duration::from_millis(10);
@@ -22,7 +28,6 @@ const BACKLOG_BYTES: usize = 16 << 10;
 const LINGER_WINDOW: u16 = 1000;
 /// Acknowledgements for every packet id there is.
 const MAX_QUEUED_BYTES: usize = 4 << 16;
-const RESUBSCRIBE_PAUSE: Duration = Duration::from_secs(30);
 
 fn max_payload_bytes(input: &Input) -> usize {
     input.sources.iter().map(|source| source.max_message_bytes).max().unwrap_or(0)
@@ -71,11 +76,24 @@ pub async fn run(
                 window / 2
             );
         }
+        check_session(&input.broker, &connection.grant, !pipeline.subscribed.is_empty(), &reporter);
+        if !connection.grant.session_present {
+            pipeline.subscribed.clear();
+        }
         let session = pipeline.connected(connection.grant.session_present, window);
         let input = inputs.borrow_and_update().clone();
-        let memos = if connection.grant.session_present { &pipeline.subscribed[..] } else { &[] };
-        let subscriptions = Subscriptions::start(&input.sources, memos, &mut connection);
-        let mut link = Link { input, reporter: &reporter, session, connection, subscriptions };
+        let subscriptions =
+            Subscriptions::start(&input.sources, &pipeline.subscribed, &mut connection, &reporter);
+        let mut link = Link {
+            input,
+            reporter: &reporter,
+            stalls: StallDetector::new(connection.round_trip, session.commit_threshold(), Instant::now()),
+            confirmation: Confirmation::new(Instant::now()),
+            has_warned_of_cap: false,
+            session,
+            connection,
+            subscriptions,
+        };
         let outcome = select! {
             biased;
             () = stop.requested() => Ok(()),
@@ -83,11 +101,38 @@ pub async fn run(
         };
         match outcome {
             Ok(()) => return link.finish().await,
-            Err(cause) => reporter.down(dialer.lost(cause)),
+            Err(cause) => reporter.down(dialer.lost(&cause)),
         }
         if link.subscriptions.is_answered() {
             pipeline.subscribed = link.subscriptions.granted();
         }
+    }
+}
+
+/// Reports a session that the broker has lost, or will keep for less long than we asked.
+fn check_session(broker: &Broker, grant: &Grant, had_session: bool, reporter: &Reporter) {
+    if broker.session_expiry.is_zero() {
+        return;
+    }
+    if had_session && !grant.session_present {
+        let id = &broker.client_id;
+        let detail = format_args!(
+            "the broker has no session for `{id}` any more, so what was published while we were away is lost; \
+             check its persistence, and `session_expiry`"
+        );
+        reporter.problem("sessions_lost", 1, detail);
+    }
+    match grant.session_expiry {
+        Some(Duration::ZERO) => {
+            let detail = "the broker keeps no session, so a crash or an outage loses messages";
+            reporter.problem("sessions_refused", 1, detail);
+        }
+        Some(expiry) if expiry < broker.session_expiry => {
+            reporter.count("sessions_shortened", 1);
+            let expiry = format_duration(expiry);
+            tracing::warn!("broker {}: it keeps our messages for only {expiry} of an outage", broker.name);
+        }
+        _ => {}
     }
 }
 
@@ -97,6 +142,9 @@ struct Link<'a> {
     session: Session,
     connection: Connection,
     subscriptions: Subscriptions,
+    stalls: StallDetector,
+    confirmation: Confirmation,
+    has_warned_of_cap: bool,
 }
 
 impl Link<'_> {
@@ -106,34 +154,43 @@ impl Link<'_> {
         inputs: &mut watch::Receiver<Input>,
         memos: &mut Vec<String>,
         may_linger: bool,
-    ) -> Result<(), String> {
+    ) -> Result<(), Error> {
         let mut last_read = Instant::now();
         self.note_if_subscribed();
         self.take_packets().await?;
         loop {
-            let retry_at = self.subscriptions.retry_at;
+            self.confirm();
+            let retry_at = self.subscriptions.retry_at();
+            let stall_at = self.stalls.deadline();
             let read_bytes = select! {
                 biased;
                 receipt = self.session.receipt() => self.obey(receipt).map(|()| 0)?,
                 () = net::sleep_until(retry_at) => {
-                    self.subscriptions.retry(&mut self.connection);
+                    self.subscriptions.retry(&mut self.connection, self.reporter);
                     0
                 }
                 Ok(()) = inputs.changed(), if self.subscriptions.is_answered() => {
                     self.input = inputs.borrow_and_update().clone();
                     *memos = self.subscriptions.granted();
-                    self.subscriptions = Subscriptions::start(&self.input.sources, memos, &mut self.connection);
+                    self.subscriptions = Subscriptions::start(&self.input.sources, memos, &mut self.connection, self.reporter);
                     self.note_if_subscribed();
                     0
                 }
                 read = self.connection.exchange() => read?,
+                () = net::sleep_until(stall_at) => {
+                    self.stalls.commit_requested();
+                    self.reporter.count("forced_commits", 1);
+                    drop(self.session.force_commit());
+                    0
+                }
+                () = net::sleep_until(self.confirmation.deadline()) => 0,
             };
             if read_bytes == 0 {
                 continue;
             }
             let is_busy = last_read.elapsed() < LINGER && read_bytes < BACKLOG_BYTES;
             self.take_packets().await?;
-            if may_linger && is_busy && self.connection.is_flushed() {
+            if may_linger && is_busy && self.stalls.cap().is_none() && self.connection.is_flushed() {
                 self.connection.linger(LINGER).await;
             }
             last_read = Instant::now();
@@ -147,27 +204,59 @@ impl Link<'_> {
         self.connection.close().await;
     }
 
-    fn obey(&mut self, receipt: Receipt) -> Result<(), String> {
+    fn obey(&mut self, receipt: Receipt) -> Result<(), Error> {
         let Receipt::Acknowledge(packet_ids) = receipt else {
-            return Err("a commit failed, so the broker has to send its messages again".into());
+            return Err(Error::other("a commit failed, so the broker has to send its messages again"));
         };
-        packet_ids.into_iter().try_for_each(|packet_id| self.acknowledge(packet_id))
+        if packet_ids.len() >= self.session.commit_threshold() as usize {
+            self.reporter.count("forced_commits", 1);
+        }
+        self.stalls.acknowledged(packet_ids.len(), Instant::now());
+        self.confirmation.acknowledged(packet_ids.len(), Instant::now());
+        for packet_id in packet_ids {
+            self.acknowledge(packet_id)?;
+        }
+        Ok(())
     }
 
-    fn acknowledge(&mut self, packet_id: u16) -> Result<(), String> {
-        self.connection.output.acknowledge(packet_id);
-        match self.connection.output.queued_bytes() > MAX_QUEUED_BYTES {
-            true => Err("the broker does not read our acknowledgements".into()),
-            false => Ok(()),
+    /// Asks whether the broker has our acknowledgements, and tells the pipeline once it has.
+    fn confirm(&mut self) {
+        if let Some(unconfirmed) = self.confirmation.take_answer(|ping| self.connection.is_answered(ping)) {
+            self.session.confirmed(unconfirmed);
+        }
+        if self.confirmation.wants_ping(Instant::now()) {
+            self.confirmation.pinged(self.connection.ping());
         }
     }
 
-    async fn take_packets(&mut self) -> Result<(), String> {
+    fn warn_of_cap(&mut self) {
+        if let Some(cap) = self.stalls.cap()
+            && !self.has_warned_of_cap
+        {
+            self.has_warned_of_cap = true;
+            tracing::warn!(
+                "broker {}: it sends only {cap} messages unacknowledged, which forces a commit for every {cap}; \
+                 to spare the disk, raise its limit of messages in flight",
+                self.input.broker.name
+            );
+        }
+    }
+
+    fn acknowledge(&mut self, packet_id: u16) -> Result<(), Error> {
+        self.connection.output.acknowledge(packet_id);
+        if self.connection.output.queued_bytes() > MAX_QUEUED_BYTES {
+            return Err(Error::other("the broker does not read our acknowledgements"));
+        }
+        Ok(())
+    }
+
+    async fn take_packets(&mut self) -> Result<(), Error> {
         let mut messages = 0;
+        let now = Instant::now();
         while let Some(packet) = self.connection.receive()? {
             match packet {
                 Incoming::Publish(publish) => {
-                    self.hand_over(&publish).await?;
+                    self.hand_over(&publish, now).await?;
                     messages += 1;
                 }
                 Incoming::SubAck(packet_id, reason) => self.note_answer(packet_id, reason),
@@ -177,6 +266,7 @@ impl Link<'_> {
         if messages > 0 {
             self.reporter.count("messages", messages);
             self.reporter.reading();
+            self.warn_of_cap();
             // A flood must not hold up the polls, which share this thread.
             tokio::task::yield_now().await;
         }
@@ -185,8 +275,9 @@ impl Link<'_> {
 
     /// A message that nobody wants still goes by way of the pipeline, emptied, because
     /// acknowledgements must keep their order.
-    async fn hand_over(&mut self, publish: &Publish) -> Result<(), String> {
-        let (topic, acks_now) = (publish.topic(), self.input.broker.ack_on_receipt);
+    async fn hand_over(&mut self, publish: &Publish, now: Instant) -> Result<(), Error> {
+        let topic = publish.topic();
+        let acks_now = self.input.broker.ack_on_receipt;
         let message = Message {
             topic,
             payload: if self.is_wanted(publish, topic) { publish.payload() } else { &[] },
@@ -201,18 +292,26 @@ impl Link<'_> {
                 () = self.session.message(message) => break,
             }
         }
-        publish.packet_id.filter(|_| acks_now).map_or(Ok(()), |packet_id| self.acknowledge(packet_id))
+        let Some(packet_id) = publish.packet_id else { return Ok(()) };
+        if acks_now {
+            return self.acknowledge(packet_id);
+        }
+        self.stalls.received(now);
+        self.confirmation.received(packet_id, publish.dup, now);
+        Ok(())
     }
 
     fn is_wanted(&self, publish: &Publish, topic: &str) -> bool {
-        let (mut is_matched, mut is_wanted) = (false, false);
+        let mut is_matched = false;
+        let mut is_wanted = false;
         for source in self.input.sources.iter().filter(|source| source.receives(topic)) {
             is_matched = true;
             if publish.retain && !source.retained {
                 self.reporter.count("retained_skipped", 1);
             } else if publish.is_skipped || publish.size > source.max_message_bytes {
-                let (name, size, limit) =
-                    (&source.name, publish.size, format_size(source.max_message_bytes as u64));
+                let name = &source.name;
+                let size = publish.size;
+                let limit = format_size(source.max_message_bytes as u64);
                 let detail = format_args!(
                     "skipped a message of {size} bytes, over {name}'s `max_message` of {limit}, on {topic}"
                 );
@@ -228,108 +327,16 @@ impl Link<'_> {
     }
 
     fn note_answer(&mut self, packet_id: u16, reason: Reason) {
-        let all = &mut self.subscriptions.all;
-        if let Some(subscription) = usize::from(packet_id).checked_sub(1).and_then(|index| all.get_mut(index))
-        {
-            subscription.answer = Some(reason.is_success());
-            if !reason.is_success() {
-                let cause =
-                    format!("the broker refused the subscription to {}: {reason}", subscription.filter);
-                self.reporter.count("subscriptions_refused", 1);
-                self.reporter.down(cause);
-                self.subscriptions.retry_at = Some(Instant::now() + RESUBSCRIBE_PAUSE);
-            } else if reason == Reason::GRANTED_QOS_0 && subscription.qos > 0 {
-                let filter = &subscription.filter;
-                let detail = format_args!(
-                    "the broker grants {filter} only QoS 0, so a crash or an outage loses messages"
-                );
-                self.reporter.problem("subscriptions_downgraded", 1, detail);
-            }
-        }
+        self.subscriptions.answered(packet_id, reason, self.reporter);
         self.note_if_subscribed();
     }
 
     fn note_if_subscribed(&self) {
         if self.subscriptions.is_answered() {
             self.session.subscribed(self.subscriptions.granted());
-            if self.subscriptions.retry_at.is_none() {
+            if self.subscriptions.retry_at().is_none() {
                 self.reporter.up();
             }
         }
-    }
-}
-
-struct Subscription {
-    filter: String,
-    qos: u8,
-    wants_retained: bool,
-    answer: Option<bool>,
-}
-
-impl Subscription {
-    /// How it is remembered between connections: its options, a space, and its filter.
-    fn memo(&self) -> String {
-        format!("{}{} {}", self.qos, if self.wants_retained { "r" } else { "" }, self.filter)
-    }
-}
-
-/// Each has its position, from 1, as its packet id.
-struct Subscriptions {
-    all: Vec<Subscription>,
-    retry_at: Option<Instant>,
-}
-
-impl Subscriptions {
-    /// Subscribes even to what the session should have: that is harmless, and a crash may have
-    /// come between a new session and its subscriptions.
-    fn start(sources: &[MqttSource], memos: &[String], connection: &mut Connection) -> Self {
-        let mut wanted = BTreeMap::<&str, (u8, bool)>::new();
-        for source in sources {
-            for filter in &source.filters {
-                let (qos, retained) = wanted.entry(filter).or_default();
-                (*qos, *retained) = (source.qos.max(*qos), *retained || source.retained);
-            }
-        }
-        let former = memos.iter().filter_map(|memo| Some(memo.split_once(' ')?.1));
-        for (filter, packet_id) in
-            former.filter(|filter| !wanted.contains_key(filter)).zip(0x8000..mqtt::STATUS_PACKET_ID)
-        {
-            connection.output.unsubscribe(packet_id, filter);
-        }
-        let mut all = Vec::new();
-        for ((filter, (qos, wants_retained)), packet_id) in wanted.into_iter().zip(1..0x8000) {
-            let mut subscription = Subscription { filter: filter.into(), qos, wants_retained, answer: None };
-            let is_renewal = memos.contains(&subscription.memo());
-            // On 3.1.1 it would bring the retained messages again, to be counted twice.
-            if is_renewal && wants_retained && connection.version == Version::V311 {
-                subscription.answer = Some(true);
-            } else {
-                connection.output.subscribe(packet_id, filter, qos, is_renewal);
-            }
-            all.push(subscription);
-        }
-        Subscriptions { all, retry_at: None }
-    }
-
-    fn retry(&mut self, connection: &mut Connection) {
-        self.retry_at = None;
-        for (subscription, packet_id) in
-            self.all.iter_mut().zip(1..).filter(|(one, _)| one.answer == Some(false))
-        {
-            subscription.answer = None;
-            connection.output.subscribe(packet_id, &subscription.filter, subscription.qos, false);
-        }
-    }
-
-    fn is_answered(&self) -> bool {
-        self.all.iter().all(|subscription| subscription.answer.is_some())
-    }
-
-    fn granted(&self) -> Vec<String> {
-        self.all
-            .iter()
-            .filter(|subscription| subscription.answer == Some(true))
-            .map(Subscription::memo)
-            .collect()
     }
 }
