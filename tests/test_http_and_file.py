@@ -98,6 +98,30 @@ def test_rows_are_kept_while_the_fault_lies_elsewhere(rig, status):
     assert link(agent, "up")["set_aside"] == 0
 
 
+@pytest.mark.parametrize(
+    "reply",
+    [
+        b"HTTP/1.1 200 OK\r\nWarning: one\r\n\ttwo\r\nContent-Length: 0\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\nServer : tiny\r\nno colon\r\nContent-Length: 0\r\n\r\n",
+        b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n",
+        b"HTTP/1.0 200\n\n" + b"x" * 100_000,
+    ],
+    ids=["folded", "careless", "interim and cut short", "old and long"],
+)
+def test_an_odd_reply_of_200_still_accepts_the_row(rig, reply):
+    url = scripted_server(rig, lambda connection, _request: connection.sendall(reply), "http")
+    agent, send = feed(rig, http_sink(url))
+    send({"n": 1})
+    assert wait_counted(agent, "up", "sent") == 1
+
+
+def test_only_secrets_are_hidden_in_a_servers_error(rig):
+    server = WebServer(rig, lambda body: 500)
+    agent, send = feed(rig, http_sink(f"{server.url}/write?db=plant&p=letmein", username="u", password="pw"))
+    send({"n": 1})
+    wait_error(agent, "up", "no: /write?db=plant&p=*** Basic ***")
+
+
 def test_a_reply_that_nobody_asked_for_accepts_no_row(rig):
     posts, has_spoken = [], []
 

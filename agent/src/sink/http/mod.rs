@@ -1,6 +1,7 @@
 //! The HTTP sink: a POST a message, one at a time.
 
 mod client;
+mod secrets;
 
 use std::time::Duration;
 
@@ -26,7 +27,7 @@ pub fn memory_bytes(target: &HttpTarget) -> u64 {
         + Packer::memory_bytes(&target.encoding)
         + message_bytes
         + gzip_bytes
-        + 96 * KIB
+        + 160 * KIB
 }
 
 /// What a reply means for the rows that were sent.
