@@ -5,8 +5,12 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use hyper::http::uri::{Authority, Uri};
+use percent_encoding::{AsciiSet, utf8_percent_encode};
+
 use super::Context;
 use super::item::{Item, Parsed, Section};
+use crate::model::diagnostic::Diagnostic;
 use crate::model::units::KIB;
 
 pub(super) const TLS_KEYS: &[&str] = &["ca_file", "cert_file", "key_file"];
@@ -106,24 +110,52 @@ pub(super) fn split_scheme<T: Copy>(item: &Item, schemes: &[(&str, T)]) -> Parse
 /// Reads `name`, `name:port` or `[IPv6]:port`.
 pub(super) fn read_host(item: &Item, text: &str, default_port: u16) -> Parsed<Host> {
     if text.contains('@') {
-        return Err(item.wrong("without a user name or password").help("set `username` and `password_file`"));
+        return Err(has_login(item));
     }
-    let text = text.trim_end_matches('/');
-    let (name, port) = match text.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
-        Some(parts) => parts,
-        None => text.split_at(text.find(':').unwrap_or(text.len())),
-    };
-    let port = match port {
-        "" => Some(default_port),
-        port => port.strip_prefix(':').and_then(|port| port.parse().ok()).filter(|port| *port != 0),
-    };
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "-._:%".contains(c);
+    let authority = text.trim_end_matches('/').parse().map_err(|_| has_no_host(item))?;
+    host_of(item, &authority, default_port)
+}
+
+/// Reads a URL that may have a path and a query, and gives those beside its host.
+pub(super) fn read_host_and_path(item: &Item, default_port: u16) -> Parsed<(Host, String)> {
+    // Servers take these as they are, but no URL may hold them.
+    const UNWISE: &AsciiSet = &AsciiSet::EMPTY.add(b'"').add(b'<').add(b'>').add(b'`');
+    if !item.word().bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#') {
+        return Err(item
+            .wrong("plain ASCII without spaces or `#`")
+            .help("percent-encode the rest, as in %20"));
+    }
+    let url: Uri =
+        utf8_percent_encode(item.word(), UNWISE).to_string().parse().map_err(|_| has_no_host(item))?;
+    let host = host_of(item, url.authority().ok_or_else(|| has_no_host(item))?, default_port)?;
+    match url.query() {
+        Some(query) => Ok((host, format!("{}?{query}", url.path()))),
+        None => Ok((host, url.path().into())),
+    }
+}
+
+fn host_of(item: &Item, authority: &Authority, default_port: u16) -> Parsed<Host> {
+    if authority.as_str().contains('@') {
+        return Err(has_login(item));
+    }
+    // The parser gives no port for one that is out of range, as for one that is absent.
+    let port = if authority.as_str() == authority.host() { Some(default_port) } else { authority.port_u16() };
+    let name = authority.host().trim_matches(['[', ']']);
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-._:%".contains(c);
     match port {
-        Some(port) if !name.is_empty() && name.chars().all(allowed) => {
+        Some(port @ 1..) if !name.is_empty() && name.chars().all(is_allowed) => {
             Ok(Host { name: name.to_lowercase(), port })
         }
-        _ => Err(item.wrong("a URL with a host name or address, and perhaps a port from 1 to 65535")),
+        _ => Err(has_no_host(item)),
     }
+}
+
+fn has_login(item: &Item) -> Diagnostic {
+    item.wrong("without a user name or password").help("set `username` and `password_file`")
+}
+
+fn has_no_host(item: &Item) -> Diagnostic {
+    item.wrong("a URL with a host name or address, and perhaps a port from 1 to 65535")
 }
 
 /// A file that only the service may be able to read, so that failing to is just a warning.

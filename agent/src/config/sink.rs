@@ -142,13 +142,8 @@ fn read_mqtt(section: &Section, brokers: &[Broker], context: &mut Context) -> Pa
 
 fn read_http(section: &Section, _: &[Broker], context: &mut Context) -> Parsed<Target> {
     let url = section.need("url")?;
-    let (is_tls, rest) = peer::split_scheme(url, &[("http", false), ("https", true)])?;
-    let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-    if !path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#') {
-        return Err(url
-            .wrong("plain ASCII without spaces or `#`")
-            .help("percent-encode the rest, as in %20"));
-    }
+    let (is_tls, _) = peer::split_scheme(url, &[("http", false), ("https", true)])?;
+    let (host, path) = peer::read_host_and_path(url, if is_tls { 443 } else { 80 })?;
     let mut headers = Vec::new();
     for header in section.or("headers", &[][..], Item::entries)? {
         let value = header.text()?;
@@ -161,8 +156,8 @@ fn read_http(section: &Section, _: &[Broker], context: &mut Context) -> Parsed<T
         headers.push((read_header_name(header)?, Secret::InFile(peer::read_private_path(header, context)?)));
     }
     Ok(Target::Http(Box::new(HttpTarget {
-        host: peer::read_host(url, authority, if is_tls { 443 } else { 80 })?,
-        path: Secret::Written(format!("/{}", path.strip_prefix('/').unwrap_or(path))),
+        host,
+        path: Secret::Written(path),
         tls: peer::read_tls(section, is_tls, context)?,
         login: peer::read_login(section, context)?,
         headers,

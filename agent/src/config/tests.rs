@@ -103,6 +103,25 @@ fn overlapping_filters_get_a_warning() {
 }
 
 #[test]
+fn a_url_gives_its_host_and_path() {
+    let read = |url: &str| {
+        let config = config(&format!("[sink.k]\ntype = 'http'\nfrom = 's'\nurl = '{url}'")).ok()?;
+        let Target::Http(target) = &config.sinks[0].target else { return None };
+        Some(format!("{} {}", target.host, target.path.reveal().unwrap()))
+    };
+    for (url, want) in [
+        ("HTTPS://Host", "host:443 /"),
+        ("http://my_host:81?a=b@c", "my_host:81 /?a=b@c"),
+        ("http://[fe80::1%eth0]:8086/w/../x?q={a}|\"", "[fe80::1%eth0]:8086 /w/../x?q={a}|%22"),
+    ] {
+        assert_eq!(read(url).as_deref(), Some(want));
+    }
+    for url in ["http://", "http://h:0", "http://h:65536/", "http://h:x", "http://u@h", "http://h/#a"] {
+        assert_eq!(read(url), None, "{url}");
+    }
+}
+
+#[test]
 fn input_and_output_have_their_own_client_ids() {
     let both =
         format!("{SOURCE}topic = 's'\n[sink.k]\ntype = 'mqtt'\nbroker = 'b'\nfrom = 's'\n[agent]\nid = 'gw'");
