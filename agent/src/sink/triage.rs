@@ -21,7 +21,7 @@ const PRECEDENT: u32 = 12;
 /// The rows right behind a suspect are tried without a pause.
 const QUICK_PROBES: u32 = 4;
 /// A bad link also ends connections, so one witness is not enough.
-const WITNESSES_FOR_A_HANG_UP: u32 = 3;
+const WITNESSES_FOR_A_HANG_UP: u32 = 2;
 /// Without any row behind it, a suspect must end this many connections.
 const HANG_UPS_FOR_A_LAST_ROW: u32 = 6;
 /// A witness may have used up a rate limit, which must not count against the suspect.
@@ -160,9 +160,14 @@ impl Triage {
         if self.is_to_blame(&suspect, rows_behind) {
             return Some(self.set_aside(&suspect, feed));
         }
-        suspect.probe = self.choose_probe(&suspect, rows_behind);
-        if suspect.probe.is_none() {
-            self.back_off(&suspect);
+        // A witness is the first message on a new connection, so the suspect gets that chance too.
+        let has_second_try =
+            !refusal.is_explicit() && suspect.failed_probes == 0 && !suspect.times_refused.is_multiple_of(2);
+        if !has_second_try {
+            suspect.probe = self.choose_probe(&suspect, rows_behind);
+            if suspect.probe.is_none() {
+                self.back_off(&suspect);
+            }
         }
         self.suspect = Some(suspect);
         self.rewind(feed);

@@ -102,6 +102,10 @@ pub struct Publisher {
     triage: Triage,
     /// Up to this row, messages go alone, to find the one that is refused.
     alone_through: Option<u64>,
+    /// Batches may not grow again before this row, or halving might never reach the one at fault.
+    halving_before: u64,
+    /// A message was refused, and the sink is yet to go back for it.
+    has_refusal: bool,
     /// Until then it leaves a new connection to the other sinks.
     yields_until: Option<Instant>,
     denials: Denials,
@@ -130,6 +134,8 @@ impl Publisher {
             in_flight: 0,
             grant: Grant::default(),
             alone_through: None,
+            halving_before: 0,
+            has_refusal: false,
             yields_until: None,
             denials: Denials::default(),
             retry_at: None,
@@ -181,7 +187,7 @@ impl Publisher {
         self.reporter.down(cause);
     }
 
-    /// The connection ended with `sent` unanswered, and it or another message may be the reason.
+    /// Sends messages alone until the rows of `sent` have gone.
     pub fn suspect(&mut self, sent: &Sent) {
         self.alone_through = self.alone_through.max(Some(sent.round_end));
     }
@@ -194,6 +200,7 @@ impl Publisher {
         // With a suspect the feed stays beyond the denied rows, so they must stay denied.
         if !self.triage.has_suspect() {
             self.denials.restart();
+            self.has_refusal = false;
             self.retry_at = None;
             self.passed_rows = 0;
         }
@@ -347,13 +354,18 @@ impl Publisher {
     }
 
     fn accepted(&mut self, sent: &Sent, has_subscribers: bool) {
-        self.packer.passed();
         self.triage.accepted();
         self.rows_accepted += sent.rows;
         if !has_subscribers {
             self.rows_unheard += sent.rows;
         }
         self.is_failing &= self.denials.any();
+        if self.has_refusal {
+            return;
+        }
+        if sent.round_end >= self.halving_before {
+            self.packer.passed();
+        }
         if sent.is_alone {
             self.alone_through.take_if(|last| *last <= sent.round_end);
         }
@@ -379,7 +391,10 @@ impl Publisher {
         if blames_one_row && !self.denials.any() && self.triage.try_set_aside(cause) {
             return;
         }
-        if sent.rows == 1 {
+        // Whatever follows the first refused message on its topic is sent again, so let that be little.
+        if !self.has_refusal {
+            self.has_refusal = true;
+            self.halving_before = sent.round_end + 1;
             self.suspect(sent);
         }
         self.packer.split(sent.rows, may_be_too_large);
