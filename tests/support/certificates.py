@@ -17,11 +17,11 @@ class Authority:
         shift = ["faketime", "-f", clock] if clock else []
         subprocess.run([*shift, "openssl", *arguments.split()], cwd=self.dir, check=True, capture_output=True)
 
-    def issue(self, name, extensions=f"subjectAltName=IP:{HOST}", clock=None):
+    def issue(self, name, extensions=f"subjectAltName=IP:{HOST}", clock=None, digest="sha256"):
         """Gives the paths of a certificate for 30 days from `clock`, and of its key."""
         (self.dir / f"{name}.ext").write_text(extensions or "")
         self._openssl(f"req {_NEW_KEY} -subj /CN={name} -keyout {name}.key -out {name}.csr")
-        signer = f"-CA {self.name}.pem -CAkey {self.name}.key"
+        signer = f"-CA {self.name}.pem -CAkey {self.name}.key -{digest}"
         signer += f" -extfile {name}.ext" if extensions else ""
         self._openssl(f"x509 -req -in {name}.csr {signer} -out {name}.pem", clock)
         return self.dir / f"{name}.pem", self.dir / f"{name}.key"
