@@ -6,6 +6,7 @@ import pytest
 
 from support import HOST, Agent, Broker, Client, free_port, mqtt_source, rule, table
 from support.links import file_sink, link, wait_written
+from support.load import stream_status
 from support.scripted import ScriptedDevice, WebServer
 
 
@@ -75,3 +76,14 @@ def test_rows_with_old_times_have_not_waited_long(rig):
     assert link(agent, "up")["backlog_wait_ms"] <= agent.status()["uptime_ms"]
     server.answer = lambda body: 204
     agent.wait_for(lambda: link(agent, "up")["backlog_wait_ms"] == 0, "the row to leave")
+
+
+def test_a_message_that_would_outlast_the_watchdog_is_cut_short_and_counted(rig):
+    field = Broker(rig, "field")
+    slow = [rule(f"r{n}", "SELECT median(v) AS v FROM s GROUP BY CountWindow(10000, 1)") for n in range(40)]
+    agent = Agent(rig, field.table(), mqtt_source("s", "s/#"), *slow, memory="1GiB").start()
+    field.wait_subscribed("s/#")
+    Client(rig, field).publish("s/a", [{"v": n} for n in range(15_000)])
+    agent.wait_for(lambda: "10 s of CPU time" in agent.log(), "the limit", seconds=240)
+    source = stream_status(agent, "s")
+    assert source["rows_in"] + source["failed"] == 15_000 and source["failed"] > 0

@@ -6,6 +6,7 @@
 pub mod ceiling;
 mod clock;
 pub mod control;
+mod cpu_limit;
 pub mod flash;
 mod links;
 pub mod logging;

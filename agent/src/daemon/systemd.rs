@@ -76,6 +76,14 @@ impl Heartbeat {
         self.next.map(|next| next.saturating_duration_since(Instant::now()))
     }
 
+    /// Keeps the watchdog content during a long batch of input.
+    pub fn show_progress(&mut self) {
+        if self.next.is_some_and(|next| Instant::now() > next + self.period) {
+            self.next = Some(Instant::now());
+            notify(&[NotifyState::Watchdog]);
+        }
+    }
+
     pub fn beat(&mut self, line: String) {
         self.next = Some(Instant::now() + self.period);
         if line == self.line {

@@ -181,6 +181,7 @@ impl Worker {
         }
         for (arrived, input) in self.batch.iter() {
             self.pipeline.take(input, self.clock.at(arrived));
+            self.heartbeat.show_progress();
         }
         self.pipeline.turn(self.clock.now());
         if !self.batch.settling.is_empty() {

@@ -39,6 +39,8 @@ const COUNTERS: &[(&str, Meaning)] = &[
     ("outages", Harmless),
     // Brokers.
     ("messages", Harmless),
+    ("forced_commits", Harmless),
+    ("sessions_shortened", Harmless),
     ("retained_skipped", Harmless),
     ("unmatched", Passing("came on a topic that no source takes, and were dropped")),
     ("subscriptions_refused", InField),

@@ -141,7 +141,12 @@ impl<'a> Verdict<'a> {
             self.add(Severity::Error, "store", "error", message).count = Some(errors.len() as u64);
         }
         for Incident { at, message } in notices {
-            self.add(Severity::Warning, "store", "notice", format!("{message} ({} ago)", self.age(*at)));
+            self.warn_of(
+                "store",
+                "notice",
+                notices.len() as u64,
+                format!("{message} ({} ago)", self.age(*at)),
+            );
         }
         self.judge_counters("store", counters, true);
         let percent = outbox_bytes.saturating_mul(100).checked_div(*outbox_cap_bytes);

@@ -145,3 +145,25 @@ impl Deliveries {
 fn fade(elapsed_ms: f64) -> f64 {
     RATE_MEMORY_MS / (RATE_MEMORY_MS + elapsed_ms)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_passes_a_minute_only_for_a_sink_that_falls_behind() {
+        // Twenty rows come each second, and the sink takes so many.
+        let wait_after = |seconds: u64, taken_a_second: u64| {
+            let mut sink = Delivery::default();
+            for second in 1..=seconds {
+                sink.mark(taken_a_second * (second - 1)..20 * second, 1000 * second as i64);
+            }
+            assert!(sink.marks.len() <= MAX_MARKS);
+            sink.wait_ms(taken_a_second * (seconds - 1), 1000 * seconds as i64)
+        };
+        assert!(wait_after(3600, 20) <= MARK_MS as u64);
+        assert!(wait_after(300, 19) < 60_000);
+        assert!(wait_after(3600, 19) > 60_000);
+        assert_eq!(wait_after(3600, 0), 3_599_000);
+    }
+}

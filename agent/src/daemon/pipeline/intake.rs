@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::outflow::Outflow;
 use crate::config::MqttSource;
+use crate::daemon::cpu_limit::CpuLimit;
 use crate::daemon::seen::Seen;
 use crate::daemon::setup::Setup;
 use crate::engine::{Engine, Meta};
@@ -147,8 +148,9 @@ impl Intake {
             None if out.store.is_none() => return self.lost.messages += 1,
             None => self.uncommitted.messages += 1,
         }
+        let mut limit = CpuLimit::new(CpuLimit::OF_A_MESSAGE);
         for subscriber in &broker.subscribers {
-            subscriber.take(message, &mut self.row, engine, out);
+            subscriber.take(message, &mut limit, &mut self.row, engine, out);
         }
     }
 
@@ -209,15 +211,27 @@ fn broker_of<'a>(brokers: &'a mut [Broker], session: &Arc<SessionState>) -> Opti
 
 impl Subscriber {
     /// The link has already counted what a source skips.
-    fn take(&self, message: &Message, row: &mut Row, engine: &mut Engine, out: &mut Outflow) {
+    fn take(
+        &self,
+        message: &Message,
+        limit: &mut CpuLimit,
+        row: &mut Row,
+        engine: &mut Engine,
+        out: &mut Outflow,
+    ) {
         let Message { topic, payload, qos, retain, packet_id, .. } = *message;
         if payload.is_empty() || !self.source.takes(message) {
             return;
         }
         let meta = Meta { topic, qos, message_id: packet_id.unwrap_or(0), retain };
         let decoded = json::decode_payload(payload, &self.columns, row, |row| {
-            self.add_topic_columns(topic, row);
-            engine.push(self.stream, row, Some(&meta), out.now, out);
+            if limit.admits_row() {
+                self.add_topic_columns(topic, row);
+                engine.push(self.stream, row, Some(&meta), out.now, out);
+            } else {
+                let why = "a row is dropped, since the rules have spent 10 s of CPU time on its message";
+                engine.reject(self.stream, &why, out);
+            }
         });
         match decoded {
             Ok(()) => self.show_whole(message, row, out),

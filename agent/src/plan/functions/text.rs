@@ -41,10 +41,11 @@ pub fn part(values: &[Value], scratch: &Scratch, cut: fn(&str) -> &str) -> Outco
 }
 
 pub fn pad(values: &[Value], scratch: &Scratch, on_left: bool) -> Outcome {
-    let (text, spaces) = (text_of(&values[0])?, count(&values[1])?);
-    let (before, after) = if on_left { ("", &*text) } else { (&*text, "") };
-    let mut parts = [before].into_iter().chain(std::iter::repeat_n(" ", spaces)).chain([after]);
-    scratch.text(|out| parts.try_for_each(|part| out.write_str(part)))
+    let text = text_of(&values[0])?;
+    let spaces = count(&values[1])?;
+    scratch.check_room(spaces.saturating_mul(2))?;
+    let padding = " ".repeat(spaces);
+    scratch.text(|out| if on_left { write!(out, "{padding}{text}") } else { write!(out, "{text}{padding}") })
 }
 
 pub fn length(values: &[Value], _: &Scratch) -> Outcome {

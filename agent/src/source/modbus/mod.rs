@@ -4,7 +4,7 @@ mod agenda;
 mod client;
 mod device;
 mod fault;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod ledger;
 mod rtu;
