@@ -128,6 +128,7 @@ fn check_session(broker: &Broker, grant: &Grant, had_session: bool, reporter: &R
             reporter.problem("sessions_refused", 1, detail);
         }
         Some(expiry) if expiry < broker.session_expiry => {
+            reporter.count("sessions_shortened", 1);
             let expiry = format_duration(expiry);
             tracing::warn!("broker {}: it keeps our messages for only {expiry} of an outage", broker.name);
         }
@@ -178,6 +179,7 @@ impl Link<'_> {
                 read = self.connection.exchange() => read?,
                 () = net::sleep_until(stall_at) => {
                     self.stalls.commit_requested();
+                    self.reporter.count("forced_commits", 1);
                     drop(self.session.force_commit());
                     0
                 }
@@ -206,6 +208,9 @@ impl Link<'_> {
         let Receipt::Acknowledge(packet_ids) = receipt else {
             return Err(Error::other("a commit failed, so the broker has to send its messages again"));
         };
+        if packet_ids.len() >= self.session.commit_threshold() as usize {
+            self.reporter.count("forced_commits", 1);
+        }
         self.stalls.acknowledged(packet_ids.len(), Instant::now());
         self.confirmation.acknowledged(packet_ids.len(), Instant::now());
         for packet_id in packet_ids {
