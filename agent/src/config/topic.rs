@@ -115,11 +115,13 @@ pub fn matches(filter: &str, topic: &[u8]) -> bool {
 
 /// Whether some topic matches both. In `first`, `+` may also stand for part of a level.
 pub(super) fn overlap(first: &str, second: &str) -> bool {
-    let (first, second) = (unshared(first), unshared(second));
+    let first = unshared(first);
+    let second = unshared(second);
     if first.starts_with('$') != second.starts_with('$') {
         return false;
     }
-    let (mut firsts, mut seconds) = (first.split('/'), second.split('/'));
+    let mut firsts = first.split('/');
+    let mut seconds = second.split('/');
     loop {
         match (firsts.next(), seconds.next()) {
             (Some("#"), _) | (_, Some("#")) | (None, None) => return true,

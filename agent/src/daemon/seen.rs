@@ -88,7 +88,8 @@ impl Seen {
 
     pub fn subscribed(&mut self, filters: &[String]) {
         if self.filters != filters {
-            (self.filters, self.needs_whole_record) = (filters.to_vec(), true);
+            self.filters = filters.to_vec();
+            self.needs_whole_record = true;
         }
     }
 
@@ -187,7 +188,8 @@ mod tests {
     use super::*;
 
     fn offer(seen: &mut Seen, id: u16, payload: &str, dup: bool) -> bool {
-        let (payload, packet_id) = (payload.as_bytes(), Some(id));
+        let payload = payload.as_bytes();
+        let packet_id = Some(id);
         seen.is_new(id, &Message { topic: "t", payload, packet_id, qos: 1, dup, retain: false })
     }
 
@@ -223,7 +225,8 @@ mod tests {
 
     #[test]
     fn a_whole_window_is_recognised_after_a_restart_and_no_more_than_it_needs() {
-        let (mut seen, mut records) = (Seen::default(), Vec::new());
+        let mut seen = Seen::default();
+        let mut records = Vec::new();
         seen.connected(false, 8192);
         seen.subscribed(&["t".into()]);
         for id in 1..=60_000 {

@@ -36,7 +36,9 @@ pub async fn run(
     // Says at once whether the file can be written, not just at the first row.
     write(&target, Vec::new()).await.map_or_else(|cause| reporter.down(cause), |()| reporter.up());
     while has_work(&mut feed, &stop).await {
-        let (mut chunk, mut rows, mut last) = (Vec::new(), 0, None);
+        let mut chunk = Vec::new();
+        let mut rows = 0;
+        let mut last = None;
         while (chunk.len() as u64) < CHUNK_BYTES.min(target.max_bytes / 8)
             && let Some(position) = packer.round(&mut feed, |_, _, _| Route::Send).await
         {

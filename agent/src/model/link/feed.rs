@@ -149,7 +149,8 @@ impl Feed {
             return true;
         }
         let mut state = lock(&self.shared.state);
-        (self.current, self.offset) = (state.loaded.pop_front().unwrap_or_default(), 0);
+        self.current = state.loaded.pop_front().unwrap_or_default();
+        self.offset = 0;
         let before = state.loaded_bytes;
         state.loaded_bytes -= self.current.bytes.len();
         let low = Self::READ_AHEAD_BYTES / 4;
@@ -187,7 +188,8 @@ impl FeedControl {
         let end = stored.end;
         // A sink may wait in `peek` for rows that have since been dropped.
         let was_awaited = state.wanted < stored.start;
-        (state.accepted, state.wanted) = (state.accepted.max(stored.start), state.wanted.max(stored.start));
+        state.accepted = state.accepted.max(stored.start);
+        state.wanted = state.wanted.max(stored.start);
         state.end = end;
         // What has been counted as dropped should not be sent after all.
         while state.loaded.front().is_some_and(|parcel| parcel.end <= stored.start) {

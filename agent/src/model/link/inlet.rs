@@ -95,7 +95,8 @@ impl Batch {
 
     pub fn iter(&self) -> impl Iterator<Item = (Instant, Input<'_>)> {
         self.entries.iter().map(|entry| {
-            let (name, body) = (&self.names[entry.name.clone()], &self.bodies[entry.body.clone()]);
+            let name = &self.names[entry.name.clone()];
+            let body = &self.bodies[entry.body.clone()];
             let input = match entry.item {
                 Item::Connected { session, session_present } => {
                     Input::Connected { session: &self.sessions[session], session_present }
@@ -124,10 +125,12 @@ impl Batch {
     }
 
     fn push(&mut self, item: Item, name: &str, body: &[u8]) {
-        let (name_start, body_start) = (self.names.len(), self.bodies.len());
+        let name_start = self.names.len();
+        let body_start = self.bodies.len();
         self.names.push_str(name);
         self.bodies.extend_from_slice(body);
-        let (name, body) = (name_start..self.names.len(), body_start..self.bodies.len());
+        let name = name_start..self.names.len();
+        let body = body_start..self.bodies.len();
         self.entries.push(Entry { item, arrived: Instant::now(), name, body });
     }
 
@@ -214,7 +217,8 @@ impl Inlet {
         let asleep = |queue: &mut Queue| !queue.woken && (gather || queue.batch.is_empty());
         (queue, _) =
             self.0.work.wait_timeout_while(queue, limit, asleep).unwrap_or_else(PoisonError::into_inner);
-        (queue.woken, queue.idle) = (false, false);
+        queue.woken = false;
+        queue.idle = false;
         std::mem::swap(batch, &mut queue.batch);
         drop(queue);
         if batch.bytes() >= Self::BATCH_BYTES {

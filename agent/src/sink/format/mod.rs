@@ -33,7 +33,8 @@ pub struct Draft {
 impl Draft {
     pub fn clear(&mut self) {
         self.body.clear();
-        (self.rows, self.dictionary) = (0, postcard::Dictionary::default());
+        self.rows = 0;
+        self.dictionary = postcard::Dictionary::default();
     }
 
     /// Adds a row if that takes no more than `room` bytes, and gives the number of rows. After

@@ -88,7 +88,9 @@ impl Dictionary {
             out.extend_from_slice(MAGIC);
             put(&Header { gateway: &origin.gateway, epoch: origin.epoch }, out);
         }
-        let (mut names, mut cells, mut columns) = (Vec::new(), Vec::new(), 0usize);
+        let mut names = Vec::new();
+        let mut cells = Vec::new();
+        let mut columns = 0usize;
         each_column(record.values, |name, json| {
             put(&name, &mut names);
             put(&self.texts.cell(json), &mut cells);
@@ -110,7 +112,8 @@ impl Dictionary {
             &(ROW_TAG, index as u8, record.seq.wrapping_sub(*seq), record.ts.wrapping_sub(*ts), columns),
             out,
         );
-        (*seq, *ts) = (record.seq, record.ts);
+        *seq = record.seq;
+        *ts = record.ts;
         out.extend_from_slice(&cells);
         Ok(())
     }
@@ -201,7 +204,9 @@ pub fn read(bytes: &[u8], mut visit: impl FnMut(&Origin, &Record)) -> Result<usi
     let not_ours = if MAGIC.starts_with(bytes) { Undecodable::CutShort } else { Undecodable::Damaged };
     let (Header { gateway, epoch }, mut rest) =
         postcard::take_from_bytes(bytes.strip_prefix(MAGIC).ok_or(not_ours)?)?;
-    let (origin, mut texts, mut shapes) = (Origin::new(gateway, epoch), Texts::default(), Vec::new());
+    let origin = Origin::new(gateway, epoch);
+    let mut texts = Texts::default();
+    let mut shapes = Vec::new();
     loop {
         let item;
         (item, rest) = postcard::take_from_bytes(rest)?;
@@ -215,7 +220,8 @@ pub fn read(bytes: &[u8], mut visit: impl FnMut(&Origin, &Record)) -> Result<usi
                     .filter(|(shape, ..)| shape.columns.len() == cells.len());
                 let (shape, seq, ts) = known.ok_or(Undecodable::Damaged)?;
                 let values = texts.read_values(&shape.columns, &cells).ok_or(Undecodable::Damaged)?;
-                (*seq, *ts) = (seq.wrapping_add(seq_step), ts.wrapping_add(ts_step));
+                *seq = seq.wrapping_add(seq_step);
+                *ts = ts.wrapping_add(ts_step);
                 visit(
                     &origin,
                     &Record {
@@ -237,7 +243,8 @@ mod tests {
     use super::*;
 
     fn encode(records: &[Record]) -> Vec<u8> {
-        let (mut dictionary, mut bytes) = (Dictionary::default(), Vec::new());
+        let mut dictionary = Dictionary::default();
+        let mut bytes = Vec::new();
         records
             .iter()
             .for_each(|record| dictionary.write(&Origin::new("gw", 7), record, &mut bytes).unwrap());
@@ -266,7 +273,8 @@ mod tests {
 
     #[test]
     fn rows_come_back_exactly() {
-        let (bytes, mut expected) = (encode(&awkward()), awkward().into_iter());
+        let bytes = encode(&awkward());
+        let mut expected = awkward().into_iter();
         assert_eq!(read(&bytes, |_, record| assert_eq!(Some(*record), expected.next())), Ok(bytes.len()));
         assert_eq!(expected.next(), None);
     }
