@@ -166,12 +166,12 @@ def test_the_ceiling_counts_the_code_of_this_very_build(rig):
     assert agent.status()["memory"]["rss_bytes"] - data_bytes(agent, "VmRSS") <= counted
 
 
-def fed(rig, tables, messages, **settings):
+def fed(rig, tables, messages, rows=None, **settings):
     field = Broker(rig, "field")
     agent = Agent(rig, sensors(field), *tables, memory="1GiB", **settings).start()
     field.wait_subscribed("sensors/#")
     Flood(rig, field).send(messages)
-    wait_taken(agent, len(messages))
+    wait_taken(agent, rows or len(messages))
     return agent
 
 
@@ -206,4 +206,11 @@ def test_views_of_long_keys_stay_under_the_ceiling(rig):
         assert [len(view["rings"][0]["key"]["k"]) <= 103 for view in json.load(charts)] == [True] * 14
     (view,) = json.loads(agent.command("rollups", "t0", "--json").stdout)
     assert [ring["key"]["k"] for ring in view["rings"]] == keys
+    assert_within_ceiling(agent)
+
+
+def test_the_median_of_a_full_window_stays_under_the_ceiling(rig):
+    sql = "SELECT median(v) AS v FROM sensors GROUP BY CountWindow(600000)"
+    agent = fed(rig, [rule("r", sql, memory="16MiB")], [[{"v": n} for n in range(10_000)]] * 60, rows=600_000)
+    assert stream_status(agent, "r")["limit_hits"] > 0 and stream_status(agent, "r")["rows_out"] == 1
     assert_within_ceiling(agent)

@@ -1,5 +1,6 @@
 //! Divides a rule's `memory` among its operators, and adds up what else it needs.
 
+use weir_core::aggregate::Aggregate;
 use weir_core::window::bytes_for_one_key;
 
 use super::stage::{Accumulation, AnalyticKind, Item, Stage};
@@ -89,7 +90,28 @@ pub fn row_bytes(cap_bytes: usize) -> usize {
 pub fn passing_bytes(stages: &[Stage], cap_bytes: usize) -> usize {
     let of_stage = |stage: &Stage| {
         let sorted = stage.window.as_ref().map_or(0, |window| window.limit_bytes);
-        if stage.builds_values { row_bytes(cap_bytes).saturating_add(sorted) } else { 0 }
+        if stage.builds_values {
+            row_bytes(cap_bytes).saturating_add(sorted)
+        } else {
+            percentile_bytes(stage)
+        }
     };
     stages.iter().map(of_stage).fold(0, usize::saturating_add)
+}
+
+/// An exact percentile works on a copy of its values, and on a list of their numbers, which is half as large.
+fn percentile_bytes(stage: &Stage) -> usize {
+    let is_percentile = |aggregate: &Aggregate| matches!(aggregate, Aggregate::Percentile(_));
+    let mut held_bytes = 0;
+    if let Some(window) = &stage.window
+        && window.aggregates.iter().any(is_percentile)
+    {
+        held_bytes = window.limit_bytes;
+    }
+    for call in &stage.analytics {
+        if matches!(&call.kind, AnalyticKind::Range { aggregate, .. } if is_percentile(aggregate)) {
+            held_bytes = held_bytes.max(call.limit_bytes);
+        }
+    }
+    held_bytes.saturating_add(held_bytes / 2)
 }

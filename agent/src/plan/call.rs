@@ -129,7 +129,7 @@ impl Scope<'_> {
                     self.stage.pattern_bytes +=
                         pattern.as_ref().map_or(Pattern::MAX_BYTES, Pattern::memory_bytes);
                 }
-                self.stage.builds_values |= !matches!(kind, Kind::Float(_));
+                self.stage.builds_values |= function.builds_values;
                 Ok(Expr::new(Op::Call(function, pattern.map(Arc::new)), args))
             }
         }
@@ -172,7 +172,7 @@ impl Scope<'_> {
                 .help("for a running value, use acc_sum(), acc_avg() and the like"));
             }
         };
-        self.stage.builds_values |= !aggregate.is_small();
+        self.stage.builds_values |= !aggregate.is_small() && !matches!(aggregate, Aggregate::Percentile(_));
         Ok(if aggregate == Aggregate::Layers {
             Expr::new(Op::Call(&MERGE_LAYERS, None), vec![result])
         } else {

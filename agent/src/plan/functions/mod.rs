@@ -26,6 +26,8 @@ pub struct Function {
     /// The fewest and the most arguments.
     pub arity: (usize, usize),
     pub kind: Kind,
+    /// Whether it can make text, an array or an object, for which the ceiling must leave room.
+    pub builds_values: bool,
 }
 
 impl PartialEq for Function {
@@ -96,7 +98,7 @@ pub enum Context {
 const ANY: usize = usize::MAX;
 
 const fn function(name: &'static str, least: usize, most: usize, kind: Kind) -> Function {
-    Function { name, arity: (least, most), kind }
+    Function { name, arity: (least, most), kind, builds_values: true }
 }
 
 const fn aggregate(name: &'static str, arguments: usize, aggregate: Aggregate) -> Function {
@@ -109,7 +111,12 @@ const fn gated(name: &'static str, arguments: usize, analytic: Analytic) -> Func
 }
 
 const fn float(name: &'static str, apply: fn(f64) -> f64) -> Function {
-    function(name, 1, 1, Kind::Float(apply))
+    flat(function(name, 1, 1, Kind::Float(apply)))
+}
+
+/// Marks a function that takes no memory for its result or on the way to it.
+const fn flat(function: Function) -> Function {
+    Function { builds_values: false, ..function }
 }
 
 const fn strict(name: &'static str, least: usize, most: usize, apply: Scalar) -> Function {
@@ -174,25 +181,25 @@ pub static FUNCTIONS: &[Function] = &[
     function("approx_count_distinct", 2, 2, Kind::Tuned(Tuned::Distinct)),
     function("approx_quantile", 3, 3, Kind::Tuned(Tuned::Quantile)),
     function("approx_top_k", 3, 3, Kind::Tuned(Tuned::TopK)),
-    strict("abs", 1, 1, math::abs),
-    strict("round", 1, 2, math::round),
-    strict("trunc", 2, 2, math::round),
-    strict("floor", 1, 1, |values, _| math::to_whole(values, f64::floor)),
-    strict("ceil", 1, 1, |values, _| math::to_whole(values, f64::ceil)),
-    strict("ceiling", 1, 1, |values, _| math::to_whole(values, f64::ceil)),
-    strict("power", 2, 2, |values, _| math::of_two(values, f64::powf)),
-    strict("pow", 2, 2, |values, _| math::of_two(values, f64::powf)),
-    strict("sqrt", 1, 1, |values, _| Ok(Value::float(math::not_negative(&values[0])?.sqrt()))),
-    strict("ln", 1, 1, |values, _| Ok(Value::float(math::not_negative(&values[0])?.ln()))),
-    strict("log", 1, 2, math::log),
-    strict("mod", 2, 2, math::modulo),
-    strict("sign", 1, 1, math::sign),
-    strict("pi", 0, 0, |_, _| Ok(Value::float(std::f64::consts::PI))),
-    strict("bitand", 2, 2, |values, _| math::of_bits(values, |left, right| left & right)),
-    strict("bitor", 2, 2, |values, _| math::of_bits(values, |left, right| left | right)),
-    strict("bitxor", 2, 2, |values, _| math::of_bits(values, |left, right| left ^ right)),
-    strict("bitnot", 1, 1, math::bitnot),
-    strict("atan2", 2, 2, |values, _| math::of_two(values, f64::atan2)),
+    flat(strict("abs", 1, 1, math::abs)),
+    flat(strict("round", 1, 2, math::round)),
+    flat(strict("trunc", 2, 2, math::round)),
+    flat(strict("floor", 1, 1, |values, _| math::to_whole(values, f64::floor))),
+    flat(strict("ceil", 1, 1, |values, _| math::to_whole(values, f64::ceil))),
+    flat(strict("ceiling", 1, 1, |values, _| math::to_whole(values, f64::ceil))),
+    flat(strict("power", 2, 2, |values, _| math::of_two(values, f64::powf))),
+    flat(strict("pow", 2, 2, |values, _| math::of_two(values, f64::powf))),
+    flat(strict("sqrt", 1, 1, |values, _| Ok(Value::float(math::not_negative(&values[0])?.sqrt())))),
+    flat(strict("ln", 1, 1, |values, _| Ok(Value::float(math::not_negative(&values[0])?.ln())))),
+    flat(strict("log", 1, 2, math::log)),
+    flat(strict("mod", 2, 2, math::modulo)),
+    flat(strict("sign", 1, 1, math::sign)),
+    flat(strict("pi", 0, 0, |_, _| Ok(Value::float(std::f64::consts::PI)))),
+    flat(strict("bitand", 2, 2, |values, _| math::of_bits(values, |left, right| left & right))),
+    flat(strict("bitor", 2, 2, |values, _| math::of_bits(values, |left, right| left | right))),
+    flat(strict("bitxor", 2, 2, |values, _| math::of_bits(values, |left, right| left ^ right))),
+    flat(strict("bitnot", 1, 1, math::bitnot)),
+    flat(strict("atan2", 2, 2, |values, _| math::of_two(values, f64::atan2))),
     float("exp", f64::exp),
     float("sin", f64::sin),
     float("cos", f64::cos),
@@ -215,7 +222,7 @@ pub static FUNCTIONS: &[Function] = &[
     strict("rtrim", 1, 1, |values, scratch| text::part(values, scratch, str::trim_end)),
     strict("lpad", 2, 2, |values, scratch| text::pad(values, scratch, true)),
     strict("rpad", 2, 2, |values, scratch| text::pad(values, scratch, false)),
-    lenient("length", 1, 1, text::length),
+    flat(lenient("length", 1, 1, text::length)),
     strict("substring", 2, 3, text::substring),
     lenient("indexof", 2, 2, text::index_of),
     lenient("startswith", 2, 2, |values, _| text::has(values, |text, part| text.starts_with(part))),
@@ -226,13 +233,13 @@ pub static FUNCTIONS: &[Function] = &[
     function("regexp_substr", 2, 2, Kind::Regex(pattern::first_match)),
     strict("format", 2, 3, text::format),
     context("cast", 2, 2, Context::Cast),
-    lenient("isnull", 1, 1, |values, _| Ok(Value::Bool(values[0].is_null()))),
+    flat(lenient("isnull", 1, 1, |values, _| Ok(Value::Bool(values[0].is_null())))),
     context("coalesce", 1, ANY, Context::Coalesce),
     strict("to_json", 1, 1, convert::to_json),
     strict("parse_json", 1, 1, convert::parse_json),
     strict("hex2dec", 1, 1, convert::hex_to_decimal),
     strict("dec2hex", 1, 1, convert::decimal_to_hex),
-    lenient("cardinality", 1, 1, collection::cardinality),
+    flat(lenient("cardinality", 1, 1, collection::cardinality)),
     strict("element_at", 2, 2, |values, _| element(&values[0], &values[1]).cloned()),
     lenient("array_create", 0, ANY, |values, scratch| scratch.keep(values.iter().cloned().collect())),
     lenient("array_contains", 2, 2, collection::contains),
@@ -245,7 +252,7 @@ pub static FUNCTIONS: &[Function] = &[
     strict("erase", 2, ANY, |values, scratch| collection::select(values, scratch, false)),
     strict("keys", 1, 1, collection::keys),
     context("unnest", 1, 1, Context::Unnest),
-    strict("tstamp", 0, 0, |_, scratch| Ok(Value::int(scratch.wall_ms()))),
+    flat(strict("tstamp", 0, 0, |_, scratch| Ok(Value::int(scratch.wall_ms())))),
     strict("now", 0, 1, |values, scratch| time::clock(values, scratch, "yyyy-MM-dd HH:mm:ss")),
     strict("current_timestamp", 0, 1, |values, scratch| time::clock(values, scratch, "yyyy-MM-dd HH:mm:ss")),
     strict("current_date", 0, 0, |values, scratch| time::clock(values, scratch, "yyyy-MM-dd")),
