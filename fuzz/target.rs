@@ -7,4 +7,4 @@ use weir_agent::fuzz::{Target, chosen_target};
 
 static TARGET: LazyLock<Target> = LazyLock::new(chosen_target);
 
-libfuzzer_sys::fuzz_target!(init: { LazyLock::force(&TARGET); }, |input: &[u8]| TARGET(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| TARGET(input));

@@ -174,6 +174,12 @@ def test_replay_reads_what_tail_prints_and_names_a_column_that_no_row_has(rig, p
     assert "no row has a column `value`" in done.stderr
 
 
+def test_replay_counts_rows_whose_time_it_cannot_read(rig, plant):
+    (rig.dir / "a.csv").write_text("at,value\n31.03.2026,1\n01.04.2026,2\n")
+    done = plant.command("replay", "--input", f"a={rig.dir}/a.csv", "--time-field", "at")
+    assert "with the row before: 1" in done.stderr
+
+
 def test_replay_names_what_it_lacks(rig, plant):
     assert "its sources are: a, b" in plant.command("replay", "--input", "c=x", status=2).stderr
     assert "--time-field" in plant.command("replay", "--input", f"a={rig.dir}/a.csv", status=2).stderr

@@ -25,7 +25,8 @@ pub fn run(Args { mut files, input }: Args) -> Result<(), Failure> {
     if files.is_empty() {
         files.push("-".into());
     }
-    let (mut out, mut damaged) = (BufWriter::new(io::stdout().lock()), 0);
+    let mut out = BufWriter::new(io::stdout().lock());
+    let mut damaged = 0;
     for path in files {
         damaged += if path.as_os_str() == "-" {
             decode("standard input", &mut io::stdin(), &mut out)?
@@ -46,8 +47,12 @@ fn unreadable(name: &str, error: &io::Error) -> Failure {
 
 /// Gives the number of damaged stretches. After each, it goes on with the next whole message.
 fn decode(name: &str, input: &mut dyn Read, out: &mut impl Write) -> Result<u64, Failure> {
-    let (mut buffer, mut piece) = (Vec::new(), vec![0; READ_BYTES]);
-    let (mut offset, mut damaged, mut is_lost) = (0, 0, false);
+    let mut buffer = Vec::new();
+    let mut piece = vec![0; READ_BYTES];
+    let mut offset = 0;
+    let mut damaged = 0;
+    // Whether it is inside a damaged stretch, looking for the next message.
+    let mut is_lost = false;
     loop {
         let count = input.read(&mut piece).map_err(|error| unreadable(name, &error))?;
         buffer.extend_from_slice(&piece[..count]);
@@ -91,7 +96,8 @@ fn explain(fault: &Undecodable, bytes: &[u8]) -> &'static str {
 }
 
 fn print(message: &[u8], out: &mut impl Write) -> io::Result<()> {
-    let (mut line, mut outcome) = (Vec::new(), Ok(()));
+    let mut line = Vec::new();
+    let mut outcome = Ok(());
     let _checked = postcard::read(message, |origin, record| {
         line.clear();
         origin.write(record, &mut line);

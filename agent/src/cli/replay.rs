@@ -62,6 +62,7 @@ struct Feed {
     /// Whether no rule or rollup, however far downstream, names a column `values`.
     opens_envelopes: bool,
     foreign_rows: u64,
+    undated_rows: u64,
     /// `None` at the end.
     arrives_ms: Option<i64>,
 }
@@ -90,10 +91,15 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let Envelopes { console, traffic, .. } = out;
     drop(console);
     note(summary(&plan, &engine, &feeds, &traffic));
-    for Feed { name, foreign_rows, watch, .. } in feeds {
+    for Feed { name, foreign_rows, undated_rows, watch, .. } in feeds {
         if foreign_rows > 0 {
             note(format!(
                 "warning: passed over the envelopes of streams other than `{name}`: {foreign_rows}"
+            ));
+        }
+        if undated_rows > 0 {
+            note(format!(
+                "warning: rows of `{name}` with no readable time arrived with the row before: {undated_rows}"
             ));
         }
         watch.warn();
@@ -175,6 +181,7 @@ impl Feed {
             opens_envelopes: columns.all(|column| column != "values"),
             watch: ColumnWatch::new(plan, source, None),
             foreign_rows: 0,
+            undated_rows: 0,
             arrives_ms: None,
         })
     }
@@ -201,7 +208,9 @@ impl Feed {
             self.row = Row::clone(values);
         }
         self.watch.see(&self.row);
-        outer_ms.or_else(|| self.arrival.read(&self.row))
+        let time_ms = outer_ms.or_else(|| self.arrival.read(&self.row));
+        self.undated_rows += u64::from(time_ms.is_none() && self.arrives_ms.is_some());
+        time_ms
     }
 
     /// Reads the next row, and tells whether that took more input.

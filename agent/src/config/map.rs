@@ -146,13 +146,23 @@ fn check_offsets(fields: &[Item], context: &mut Context) -> Parsed<()> {
         let entry = field.entries().ok()?.iter().find(|entry| entry.key == key)?;
         Some((parse_integer(entry.word())?, entry.place.clone()))
     };
-    let pairs: Vec<_> =
-        fields.iter().filter_map(|field| cell(field, "address").zip(cell(field, "offset"))).collect();
-    let steps = pairs
-        .windows(2)
-        .map(|two| (two[1].0.0.wrapping_sub(two[0].0.0), two[1].1.0.wrapping_sub(two[0].1.0)));
-    let rises = steps.take(2).all(|(address, offset)| address == offset && offset != 0);
-    let Some((_, (_, place))) = pairs.get(2).or(pairs.get(1)).filter(|_| rises) else { return Ok(()) };
+    struct Pair {
+        distance: i128,
+        offset: i128,
+        place: Place,
+    }
+    let pair = |field| {
+        let (address, _) = cell(field, "address")?;
+        let (offset, place) = cell(field, "offset")?;
+        Some(Pair { distance: address.wrapping_sub(offset), offset, place })
+    };
+    let pairs: Vec<Pair> = fields.iter().filter_map(pair).take(3).collect();
+    let rises =
+        pairs.windows(2).all(|two| two[0].distance == two[1].distance && two[0].offset != two[1].offset);
+    if pairs.len() < 2 || !rises {
+        return Ok(());
+    }
+    let place = &pairs[pairs.len() - 1].place;
     let doubt = place
         .error("`offset` rises with the address here, but weir adds it to each reading")
         .help("if the column holds positions of registers, rename it");
@@ -185,7 +195,8 @@ fn key_of(heading: &Cell) -> Option<(&'static str, usize)> {
 
 /// A note such as `(bytes)` may change what a column's numbers mean, so none passes in silence.
 fn check_note(key: &str, heading: &Cell, context: &mut Context) -> Parsed<()> {
-    let (note, shown) = (name_and_note(heading).1, abridged(&heading.text, 64));
+    let (_, note) = name_and_note(heading);
+    let shown = abridged(&heading.text, 64);
     let doubt = heading.place.error(format!("the note in `{shown}` is not followed"));
     let help = match (key, note.as_str()) {
         (_, "" | "dec" | "decimal") | ("words", "words" | "registers") => return Ok(()),
@@ -217,7 +228,9 @@ fn read_header(header: &[Cell], context: &mut Context) -> Parsed<Vec<Option<&'st
         };
         let key = meaning.filter(is_best).map(|(key, _)| key);
         let heading = abridged(&cell.text, 64);
-        key.map_or(Ok(()), |key| check_note(key, cell, context))?;
+        if let Some(key) = key {
+            check_note(key, cell, context)?;
+        }
         match key {
             Some(AMBIGUOUS) => return Err(ambiguous_factor(&cell.place, &heading)),
             Some(key) if meanings[..index].contains(meaning) => {
@@ -323,11 +336,13 @@ fn settle_decimal_marks(fields: &mut [Item], separator: u8) -> Parsed<()> {
     let is_proven = |mark| {
         numbers.iter().any(|number| number.word().contains(mark) && !may_be_thousands(number.word(), mark))
     };
-    let (has_commas, has_points) = (is_proven(','), is_proven('.'));
+    let has_commas = is_proven(',');
+    let has_points = is_proven('.');
     for number in numbers {
         let text = number.word();
         let doubts_comma = may_be_thousands(text, ',') && (has_points || !has_commas);
-        if doubts_comma || may_be_thousands(text, '.') && (has_commas || separator == b';' && !has_points) {
+        let doubts_point = may_be_thousands(text, '.') && (has_commas || (separator == b';' && !has_points));
+        if doubts_comma || doubts_point {
             let error =
                 number.place.error(format!("`{text}` could have a decimal mark or a thousands separator"));
             return Err(error

@@ -66,7 +66,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let time_field = args.time_field.first().map(|name| TimeField { name: name.into(), format });
     let memory_bytes = usize::try_from(args.memory).unwrap_or(usize::MAX / 2);
     let plan = Arc::new(Plan::of_query(argument("query", &args.sql), time_field.clone(), |rule| {
-        (rule.memory_bytes, rule.late_tolerance_ms) = (memory_bytes, args.late_tolerance.as_millis() as i64);
+        rule.memory_bytes = memory_bytes;
+        rule.late_tolerance_ms = args.late_tolerance.as_millis() as i64;
     })?);
     if args.input.is_none() && io::stdin().is_terminal() {
         note("Reading rows from the terminal until Ctrl-D. To read a file, pass --input FILE.");
@@ -99,7 +100,9 @@ fn pump(
     out: &mut Printer,
     watch: &mut ColumnWatch,
 ) -> Result<(), Failure> {
-    let (source, mut row, mut arrival) = (Plan::QUERY_SOURCE, Row::new(), now());
+    let source = Plan::QUERY_SOURCE;
+    let mut row = Row::new();
+    let mut arrival = now();
     loop {
         let next = recording.next(&mut row).map_err(Failure::Other)?;
         out.line = Some(recording.line());

@@ -1,7 +1,7 @@
 //! JSON as devices write it.
 //!
-//! The reader is our own because it must skip unwanted columns without allocating, keep 64-bit
-//! integers exact, and read an unquoted `nan` as null.
+//! The reader is our own because it reads an unquoted `nan` as null, counts the memory of what it builds,
+//! and is faster than serde_json at skipping the columns that nothing reads.
 
 mod layout;
 mod read;
@@ -52,7 +52,7 @@ pub fn decode_object(text: impl AsRef<[u8]>, columns: &Columns, row: &mut Row) -
 
 /// Turns an MQTT payload into rows, calling `each` for every one with `row` as the buffer.
 ///
-/// An empty payload has no rows, an object is one, and an array of objects is one for each element.
+/// An empty payload has no rows, an object is one, and several objects, in an array or not, are one each.
 /// Any other JSON value, or plain text, is the column `value`. Malformed JSON gives no rows at all.
 pub fn decode_payload(
     payload: &[u8],
@@ -72,12 +72,27 @@ pub fn decode_payload(
     };
     let value = match bytes.first() {
         None => return Ok(()),
-        Some(b'{') => return decode_object(bytes, columns, row).map(|()| each(row)),
+        Some(b'{') => {
+            return match decode_object(bytes, columns, row) {
+                Err(_) if reader().holds_object_sequence() => {
+                    reader().object_sequence(columns, row, each).map_err(|error| *error)
+                }
+                decoded => decoded.map(|()| each(row)),
+            };
+        }
         Some(b'[') if reader().holds_only_objects().map_err(|error| *error)? => {
             return reader().objects(columns, row, each).map_err(|error| *error);
         }
         Some(b'[') => parse(text()?)?,
-        Some(_) => text().map(|text| parse(text).unwrap_or_else(|_| Value::text(text)))?,
+        Some(_) => {
+            let text = text()?;
+            match parse(text) {
+                // A frame in hex, such as 10E0400, can look like a number that is too large.
+                Ok(Value::Null) if bytes.iter().all(u8::is_ascii_hexdigit) => Value::text(text),
+                Ok(value) => value,
+                Err(_) => Value::text(text),
+            }
+        }
     };
     row.clear();
     if value.is_null() && bytes != b"null" {
@@ -110,6 +125,8 @@ mod tests {
             (r#"[{"a":1},{"a":NaN}]"#, vec![r#"{"a":1}"#, r#"{"a":null}"#]),
             (r#"{"a":1,"b":2,"a":3}"#, vec![r#"{"a":3,"b":2}"#]),
             (r#"{"\u00b0":"\ud83d\ude00\/\n"}"#, vec![r#"{"°":"😀/\n"}"#]),
+            ("{\"a\":1}\r\n{\"a\":2}\n", vec![r#"{"a":1}"#, r#"{"a":2}"#]),
+            ("10E0400", vec![r#"{"value":"10E0400"}"#]),
             ("[]", vec![]),
             ("", vec![]),
         ] {
@@ -124,6 +141,7 @@ mod tests {
             r#"{"a":"x"#,
             r#"[{"a":1},{"a""#,
             r#"{"a":1}x"#,
+            r#"{"a":1} {"a""#,
             r#"{"a":[1,]}"#,
             r#"{"a":1.}"#,
         ] {

@@ -185,6 +185,31 @@ impl<'a> Reader<'a> {
         read.map(drop)
     }
 
+    /// Whether the text is objects one after another, as in JSON Lines, and nothing else.
+    pub fn holds_object_sequence(mut self) -> bool {
+        let mut at = 0;
+        while self.token(at).1 == b'{' {
+            let Ok(end) = self.skip(at) else { return false };
+            at = end;
+        }
+        self.end(at).is_ok()
+    }
+
+    pub fn object_sequence(
+        mut self,
+        columns: &Columns,
+        row: &mut Row,
+        mut each: impl FnMut(&mut Row),
+    ) -> Result<()> {
+        let mut at = 0;
+        while self.token(at).1 == b'{' {
+            self.kept_bytes = 0;
+            at = self.object(at, columns, row)?;
+            each(row);
+        }
+        Ok(())
+    }
+
     #[inline(always)]
     fn skip(&mut self, at: usize) -> Result<usize> {
         match self.token(at) {

@@ -5,15 +5,15 @@ use std::ops::Range;
 
 use csv_core::ReadFieldResult;
 
-use crate::recording::MAX_RECORD_BYTES;
 use crate::recording::input::count_lines;
+use crate::recording::{MAX_RECORD_BYTES, SAMPLE_BYTES};
 
 /// The separators that a file may have, likeliest first: the one that it declares with `sep=`, and then
 /// by how many of its first records they split into the same number of cells.
 pub fn separators(sample: &[u8]) -> Vec<u8> {
     let score = |separator: u8| {
         let mut reader = Reader::new(separator);
-        let mut rest = sample;
+        let mut rest = &sample[..sample.len().min(SAMPLE_BYTES)];
         let mut widths = Vec::new();
         while widths.len() < 50
             && let Some(record) = reader.next_of_whole(&mut rest)
