@@ -1,31 +1,10 @@
 """Wall clocks that step, start in 1970 or run far ahead. libfaketime moves the agent's."""
 
-import os
-import time
-from pathlib import Path
-
 from support import Agent, Broker, Client, ModbusServer, mqtt_sink, rule, table
+from support.clock import DAY_S, WallClock
 from support.load import Flood, sensors, stream_status
 
-DAY_S = 86400
 HOURLY = rule("hourly", "SELECT sum(v) AS v FROM sensors GROUP BY TumblingWindow(hh, 1)")
-
-
-class WallClock:
-    def __init__(self, rig):
-        self._file = rig.dir / "offset"
-        self.environment = os.environ | {
-            "LD_PRELOAD": str(next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))),
-            "FAKETIME_TIMESTAMP_FILE": str(self._file),
-            "FAKETIME_NO_CACHE": "1",
-            "FAKETIME_DONT_FAKE_MONOTONIC": "1",
-        }
-
-    def set(self, day):
-        """To just after the start of a day, counted from 1970."""
-        draft = self._file.with_suffix(".new")
-        draft.write_text(f"{day * DAY_S + 60 - int(time.time()):+d}\n")
-        draft.replace(self._file)
 
 
 def started(rig, day, *tables):

@@ -4,7 +4,7 @@
 
 mod world;
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
@@ -188,26 +188,6 @@ fn without_last_digits((mut rows, history): Outcome) -> Outcome {
         |number: &regex_lite::Captures| ((number[0].parse::<f64>().unwrap() * 1e9).round() / 1e9).to_string();
     rows.values_mut().for_each(|(_, values)| *values = long_fraction.replace_all(values, round).into_owned());
     (rows, history)
-}
-
-/// The fixture has snapshots from a clean stop, journals after them, every row still queued, and a history.
-#[test]
-#[ignore = "rewrites the fixture; run it only for a format that has not been released"]
-fn write_the_fixture() {
-    let mut world = World::new(&setup(), TestDisk::default());
-    begin_burst(&mut world, 0);
-    world.settle(false);
-    begin_burst(&mut world, 1);
-    world.published = FIXTURE_MESSAGES - 2;
-    world.settle(false);
-    world.stop();
-    world.published = FIXTURE_MESSAGES;
-    world.settle(false);
-    world.kill();
-    let file = std::fs::File::create(fixture("weir.redb.gz")).unwrap();
-    let mut packed = flate2::write::GzEncoder::new(file, flate2::Compression::best());
-    packed.write_all(&world.disk.image()).unwrap();
-    packed.finish().unwrap();
 }
 
 #[test]
