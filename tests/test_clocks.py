@@ -83,3 +83,22 @@ def test_a_device_in_2099_is_set_aside_and_makes_no_other_row_late(rig):
     assert receiver.wait_rows("hourly", 1) == [{"v": 101}]
     assert stream_status(agent, "sensors")["counters"]["future"] == 1
     assert stream_status(agent, "hourly")["late"] == 0
+
+
+def test_event_time_windows_recover_from_a_wrong_gateway_clock_across_a_restart(rig):
+    field, cloud, clock = Broker(rig, "field"), Broker(rig, "cloud"), WallClock(rig)
+    receiver = Client(rig, cloud, "#")
+    clock.set(0)
+    agent = Agent(rig, sensors(field, time_field="ts"), cloud.table(), HOURLY, mqtt_sink("up", "hourly"))
+    agent.start(env=clock.environment)
+    field.wait_subscribed("sensors/#")
+    flood = Flood(rig, field)
+    flood.send([{"ts": "2099-01-01T00:00:00", "v": 1000}])
+    agent.wait_for(lambda: stream_status(agent, "hourly")["rows_in"], "the wild row")
+    agent.stop()
+    clock.set(21000)
+    agent.start(env=clock.environment)
+    flood.send({"ts": f"2025-05-01T{time}:00", "v": 1} for time in ["10:10", "10:20", "11:10"])
+    assert receiver.wait_rows("hourly", 2) == [{"v": 1000}, {"v": 2}]
+    assert stream_status(agent, "hourly")["counters"]["clock_resets"] == 1
+    assert agent.status()["health"] == "warning"

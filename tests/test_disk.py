@@ -1,6 +1,7 @@
 """A full outbox, a full disk, an unreadable store and a second agent."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -167,7 +168,8 @@ def test_an_unreadable_store_is_kept_aside_and_none_of_it_is_sent(rig, damage):
     store.write_bytes(damaged)
     status = agent.start().status()
     assert status["epoch"] != epoch
-    assert "weir.redb.damaged-1" in status["store"]["notices"][0]["message"]
+    assert "weir.redb.damaged-1" in status["store"]["errors"][0]["message"]
+    assert status["health"] == "error"
     # Opening it may have marked the header as in use.
     assert store.with_name("weir.redb.damaged-1").read_bytes()[4096:] == damaged[4096:]
     plant.flood.send([{"n": 1}])
@@ -188,6 +190,97 @@ def test_damage_that_appears_while_running_starts_a_new_store(rig):
     plant.flood.send([{"n": 1}])
     assert max(plant.drain(1)) < 900
     assert stream_status(agent, "sensors")["failed"] == 0
+    assert len(plant.receiver.envelopes()) - 1 + sink_status(agent, "up")["dropped"] >= 4000
+
+
+def overwrite_pages(store, text, change):
+    """Changes, under a running agent, the first page of each value that holds `text`."""
+    with store.open("r+b") as file:
+        data = file.read()
+        for found in re.finditer(re.escape(text), data):
+            page = data.rindex(b"up\0", 0, found.start()) // 4096 * 4096
+            file.seek(page)
+            file.write(change(data[page : page + 4096]))
+
+
+@pytest.mark.parametrize(
+    "change", [lambda page: bytes(4096), lambda page: page.replace(b"up\0", b"uq\0")], ids=["zeroed", "key"]
+)
+def test_damage_that_no_checksum_sees_is_an_error_and_never_a_signal(rig, change):
+    plant = Plant(rig)
+    agent = plant.agent
+    plant.flood.send(padded(range(1, 4001)))
+    plant.wait_queued_or_dropped(4000)
+    overwrite_pages(agent.state_dir / "weir.redb", b'"n":900,', change)
+    plant.uplink.restore()
+    wait_for(lambda: agent.process.poll() is not None or "damaged-1" in agent.log(), "the damage to show")
+    if agent.process.poll() is not None:
+        assert agent.process.returncode == 1
+        assert "The next start checks the store" in agent.log()
+        agent.start()
+    agent.wait_for(lambda: agent.status()["store"]["errors"], "an error")
+
+
+@pytest.mark.parametrize(("step", "label"), [(-1, "older"), (1, "newer")])
+def test_another_redb_format_is_an_error_until_its_file_is_moved_and_is_not_called_damage(rig, step, label):
+    events = rig.dir / "events.jsonl"
+    agent = Agent(rig, table("sink.events", type="file", from_="weir_events", path=events)).start()
+    agent.status()
+    agent.stop()
+    store = agent.state_dir / "weir.redb"
+    data = bytearray(store.read_bytes())
+    # Each of redb's two commit slots begins with the file format.
+    data[64] += step
+    data[192] += step
+    store.write_bytes(data)
+    assert label in agent.start().status()["store"]["errors"][0]["message"]
+    agent.wait_for(lambda: f"weir.redb.{label}-1" in events.read_text(), "an event")
+    agent.stop()
+    assert agent.start().status()["health"] == "error"
+    assert "damaged" not in agent.log()
+    store.with_name(f"weir.redb.{label}-1").unlink()
+    assert agent.status()["health"] == "ok"
+
+
+def test_a_store_deleted_while_running_is_put_back_and_one_deleted_while_stopped_is_noticed(rig):
+    plant = Plant(rig)
+    agent, store = plant.agent, plant.agent.state_dir / "weir.redb"
+    plant.flood.send(padded(range(1, 101)))
+    plant.wait_queued_or_dropped(100)
+    store.unlink()
+    plant.flood.send(padded(range(101, 201)))
+    agent.wait_logged("has been put back")
+    plant.wait_queued_or_dropped(200)
+    agent.kill()
+    agent.start()
+    assert plant.drain(200) == list(range(1, 201))
+    agent.stop()
+    store.unlink()
+    assert "was deleted" in agent.start().status()["store"]["notices"][0]["message"]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_backlog_is_shown_and_sent_from_a_full_disk_and_no_row_is_dropped_once_it_has_room(rig, restarts):
+    disk = SmallDisk(rig, "24m")
+    large_state = rule("held", "SELECT cardinality(acc_collect(pad)) FROM sensors", memory="8MiB")
+    plant = Plant(rig, large_state, state_dir=disk.inside / "state", memory="96MiB")
+    agent = plant.agent
+    plant.flood.send(padded(range(1, 2001)))
+    plant.wait_queued_or_dropped(2000)
+    disk.fill()
+    plant.flood.send(padded(range(2001, 7001)))
+    agent.wait_for(lambda: agent.status()["store"]["failed_commits"] > 2, "commits to keep failing")
+    if restarts:
+        agent.kill()
+        disk.fill()
+        agent.start()
+    queued = agent.wait_for(lambda: sink_status(agent, "up")["backlog_rows"], "the backlog to show")
+    plant.uplink.restore()
+    agent.wait_for(lambda: len(plant.receiver.envelopes()) >= queued, "the backlog")
+    disk.empty()
+    dropped = sink_status(agent, "up")["dropped"]
+    plant.drain(7000)
+    assert sink_status(agent, "up")["dropped"] == dropped
 
 
 def test_a_second_agent_on_the_directory_is_refused_and_disturbs_nothing(rig):

@@ -83,5 +83,7 @@ def test_a_rule_may_be_respelt_in_the_same_step_as_the_upgrade(rig):
 def test_no_released_fixture_has_changed():
     folder = FIXTURES.parent
     listed = dict(reversed(line.split()) for line in (folder / "SHA256SUMS").read_text().splitlines())
-    found = {str(path.relative_to(folder)): sha256(path.read_bytes()).hexdigest() for path in folder.glob("*/*")}
+    found = {
+        str(path.relative_to(folder)): sha256(path.read_bytes()).hexdigest() for path in folder.glob("*/*")
+    }
     assert found == listed

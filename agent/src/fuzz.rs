@@ -226,7 +226,11 @@ struct Saved {
 }
 
 impl Saved {
-    fn restore(&self, bytes: &[u8], engine: &mut Engine) -> Result<(), String> {
+    fn restore(
+        &self,
+        bytes: &[u8],
+        engine: &mut Engine,
+    ) -> Result<crate::engine::Replay, crate::engine::Unreadable> {
         engine.restore(
             &self.stream,
             if self.is_snapshot { Record::Snapshot(bytes) } else { Record::Journal(bytes) },

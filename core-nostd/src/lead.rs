@@ -231,7 +231,7 @@ impl<K: Key, V: Datum, S: Storage> Lead<K, V, S> {
                 self.partitions.remove(partition);
             }
         }
-        if self.requests.is_empty() && self.partitions.heap_bytes() > Table::<K, Queues, S>::bytes_for(8) {
+        if self.requests.is_empty() && self.partitions.heap_bytes() > Table::<K, Queues, S>::cost_of(8) {
             // Otherwise a past crowd of partitions would go on counting against the caller's limit.
             self.partitions = Table::default();
         }
@@ -287,9 +287,17 @@ impl<K: Key, V: Datum, S: Storage> Lead<K, V, S> {
     }
 }
 
-impl Held for Queues {}
+impl Held for Queues {
+    fn nominal_bytes() -> usize {
+        96
+    }
+}
 
 impl<V: Held> Held for Request<V> {
+    fn nominal_bytes() -> usize {
+        32 + V::nominal_bytes()
+    }
+
     fn heap_bytes(&self) -> usize {
         self.value.heap_bytes()
     }

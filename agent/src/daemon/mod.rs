@@ -17,6 +17,7 @@ pub mod setup;
 #[cfg(test)]
 mod simulation;
 mod systemd;
+mod time_service;
 pub mod traffic;
 mod worker;
 

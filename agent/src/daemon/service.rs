@@ -36,6 +36,7 @@ impl From<std::io::Error> for Error {
 /// Runs the agent until SIGTERM or SIGINT, or for `stop_after`.
 pub fn run(config_path: &Path, stop_after: Option<Duration>) -> Result<(), Error> {
     logging::init();
+    std::panic::set_hook(Box::new(end_with_a_message));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = tokio::task::LocalSet::new().block_on(&runtime, async {
         let mut signals = Signals::listen()?;
@@ -60,6 +61,16 @@ pub fn run(config_path: &Path, stop_after: Option<Duration>) -> Result<(), Error
     // A sink's request or a name look-up may still be blocked, and has nothing to save.
     runtime.shutdown_background();
     outcome
+}
+
+/// redb panics on a page that the disk has damaged since the store was opened.
+fn end_with_a_message(panic: &std::panic::PanicHookInfo) {
+    let cause = panic.to_string().replace('\n', " ");
+    eprintln!(
+        "error: weir cannot go on ({cause}). The cause is a damaged store or a fault in weir. \
+         The next start checks the store, and continues from its last commit if it is whole"
+    );
+    std::process::exit(1);
 }
 
 struct Signals {
@@ -99,7 +110,7 @@ struct Service {
 impl Service {
     async fn start(setup: Arc<Setup>) -> Result<Service, Error> {
         let (agent, inlet, clock) = (&setup.config.agent, Inlet::default(), Clock::new());
-        let disk = Box::new(StateDir::lock(&agent.state_dir).map_err(Error::Other)?);
+        let disk = Arc::new(StateDir::lock(&agent.state_dir).map_err(Error::Other)?);
         let pipeline = Pipeline::new(setup.clone(), disk, inlet.clone(), fastrand::u64(..), clock.now());
         let reporters = Reporters::new(&inlet);
         let (worker, epoch) =

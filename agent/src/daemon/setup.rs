@@ -89,7 +89,13 @@ impl Setup {
         let route =
             |stream: &crate::plan::Stream| Route { stream: stream.name.to_string(), ..Route::default() };
         let mut streams: Vec<_> = self.plan.streams().iter().map(route).collect();
-        for (index, sink) in self.config.sinks.iter().enumerate() {
+        // Of two history sinks that take one stream, the one that keeps it longer comes last, and has it.
+        let mut sinks: Vec<_> = self.config.sinks.iter().enumerate().collect();
+        sinks.sort_by_key(|(_, sink)| match &sink.target {
+            Target::History(history) => (history.partition.saturating_mul(history.keep), &sink.name),
+            _ => (std::time::Duration::ZERO, &sink.name),
+        });
+        for (index, sink) in sinks {
             for &stream in self.plan.sink_streams(&sink.name) {
                 let Target::History(history) = &sink.target else {
                     streams[stream].queues.push(index);

@@ -112,7 +112,7 @@ impl Worker {
     /// systemd start the agent again.
     fn open(&mut self) -> Result<u32, String> {
         let mut pause = Duration::from_millis(100);
-        while let Err(error) = self.pipeline.open(self.clock.now()) {
+        while let Err(error) = self.pipeline.start(self.clock.now()) {
             let message =
                 format!("cannot open the store in {}: {error}", self.pipeline.state_dir().display());
             match error {

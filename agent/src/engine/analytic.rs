@@ -7,6 +7,8 @@ use weir_core::analytic::{Changes, Collection, Gate, Lag, Latest, Running};
 use weir_core::window::{Member, Range};
 use weir_core::{Held, Losses, Table};
 
+use super::clock::Moment;
+use super::context::Tally;
 use super::eval::Env;
 use crate::model::heap::{Heap, KeyParts};
 use crate::model::value::{Array, Row, Value};
@@ -29,6 +31,10 @@ pub enum Analytic {
 pub struct Gated<T>(Gate, T);
 
 impl<T: Held> Held for Gated<T> {
+    fn nominal_bytes() -> usize {
+        8 + T::nominal_bytes()
+    }
+
     fn heap_bytes(&self) -> usize {
         self.1.heap_bytes()
     }
@@ -59,8 +65,10 @@ impl Analytic {
         call: &AnalyticCall,
         env: Env,
         buffer: &mut Vec<Value>,
-        losses: &mut Losses,
+        moment: &Moment,
+        tally: &mut Tally,
     ) -> Outcome {
+        let losses = &mut tally.losses;
         let (key, limit) = (&KeyParts(env.key(&call.partition, buffer)?), call.limit_bytes);
         let qualifies = env.passes(&call.when)?;
         match (self, &call.kind) {
@@ -139,7 +147,12 @@ impl Analytic {
             }
             (Analytic::Range(range), AnalyticKind::Range { aggregate, length, arguments }) => {
                 let member = Member { key, arguments: &[env.arguments(aggregate, arguments)] };
-                Ok(range.push(env.frame.stamp.ms, &member, (*aggregate, *length), limit, losses))
+                let time = moment.bound(env.frame.stamp.ms);
+                if range.clock().is_some_and(|clock| moment.refutes(clock, time)) {
+                    tally.clock_resets += 1;
+                    *range = Range::default();
+                }
+                Ok(range.push(time, &member, (*aggregate, *length), limit, losses))
             }
             _ => Err(Fault::new("the saved state does not fit the query")),
         }

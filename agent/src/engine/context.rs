@@ -1,24 +1,14 @@
 //! What a rule's stages share while one event passes through them.
 
-use serde::{Deserialize, Serialize};
 use weir_core::Losses;
+use weir_core::digest::mix;
 
+use super::clock::Moment;
 use super::eval::{Env, Frame, Lookups, Workspace};
 use super::{Meta, Stamp};
-use crate::model::value::Row;
+use crate::model::value::{Row, digest_of_list};
 use crate::plan::Rule;
 use crate::plan::functions::Fault;
-
-/// The clocks, as a rule sees them.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Moment {
-    pub wall_ms: i64,
-    /// How long the rule has been running. It stands still while the agent is down, so downtime is
-    /// neither silence nor waiting.
-    pub running_ms: i64,
-    /// False for the further steps that one input row, or one stretch of virtual time, causes.
-    pub starts_jump: bool,
-}
 
 /// What flows from one query to those that read it.
 #[derive(Clone, Copy)]
@@ -52,6 +42,7 @@ pub struct Tally {
     pub late: u64,
     pub released_early: u64,
     pub waits_expired: u64,
+    pub clock_resets: u64,
 }
 
 impl Tally {
@@ -70,7 +61,7 @@ impl Tally {
     #[inline]
     pub fn is_clean(&self) -> bool {
         self.losses == Losses::default()
-            && self.failed | self.late | self.released_early | self.waits_expired == 0
+            && self.failed | self.late | self.released_early | self.waits_expired | self.clock_resets == 0
     }
 }
 
@@ -80,6 +71,8 @@ pub struct Context<'a> {
     pub workspace: &'a Workspace,
     pub lookups: &'a dyn Lookups,
     pub tally: Tally,
+    /// Of the rows that the rule has output, while a journal is being written or replayed.
+    pub output_digest: Option<u64>,
 }
 
 impl<'a> Context<'a> {
@@ -95,6 +88,17 @@ impl<'a> Context<'a> {
             window: None,
             workspace: self.workspace,
             lookups: self.lookups,
+            settings: &self.rule.settings,
+        }
+    }
+
+    #[inline]
+    pub fn note_output(&mut self, signal: Signal) {
+        if let (Some(digest), Signal::Row { row, stamp, .. }) = (&mut self.output_digest, signal)
+            && !row.is_empty()
+        {
+            let values = digest_of_list(row.iter().map(|(_, value)| value));
+            *digest = mix(mix(*digest, stamp.ms.cast_unsigned()), values);
         }
     }
 

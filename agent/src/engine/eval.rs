@@ -64,6 +64,7 @@ pub struct Env<'a> {
     pub window: Option<(i64, i64)>,
     pub workspace: &'a Workspace,
     pub lookups: &'a dyn Lookups,
+    pub settings: &'a Vec<Value>,
 }
 
 impl<'a> Env<'a> {
@@ -251,6 +252,7 @@ impl<'a> Env<'a> {
         let (args, scratch) = (&expr.args[..], &self.workspace.scratch);
         let value = match &expr.op {
             Op::Slot(_) | Op::Literal(_) => return self.value(expr),
+            Op::Setting(index) => return Ok(Cow::Borrowed(&self.settings[*index])),
             Op::Operator(operator) => return self.operate(*operator, expr),
             Op::Key(name) => return within(self.value(&args[0])?, |object| key_of(object, name)),
             Op::Coalesce => {

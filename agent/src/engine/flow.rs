@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use weir_core::digest;
 use weir_core::interval::Report;
 
 use super::context::{Incoming, Signal, Tally};
@@ -88,8 +89,9 @@ impl Flow {
             plan.lineage(rollup.stream).for_each(|id| turn[id].0 = true);
         }
         for (index, rule) in plan.rules.iter().enumerate() {
-            let (is_stateful, seed) =
-                (plan.streams()[rule.stream].memory_bytes > 0, weir_core::digest::mix(seed, index as u64));
+            let planned = &plan.streams()[rule.stream];
+            let is_stateful = planned.memory_bytes > 0;
+            let seed = digest::mix(seed, digest::of_bytes(planned.name.as_bytes()));
             streams[rule.stream].node =
                 Node::Rule(index, Box::new(RefCell::new(RuleNode::new(rule, is_stateful, seed))));
             plan.lineage(rule.stream).for_each(|id| turn[id].1 &= rule.lookups.is_empty());
@@ -98,7 +100,8 @@ impl Flow {
         }
         let mut readers: Vec<_> = (0..streams.len()).collect();
         readers.sort_by_key(|id| {
-            (plan.streams()[*id].kind == StreamKind::Rollup, turn[*id].0, turn[*id].0 && turn[*id].1)
+            let stream = &plan.streams()[*id];
+            (stream.kind == StreamKind::Rollup, turn[*id].0, turn[*id].0 && turn[*id].1, &stream.name)
         });
         for id in readers {
             plan.streams()[id].input.into_iter().for_each(|input| streams[input].readers.push(id));
@@ -260,6 +263,7 @@ impl Pass<'_> {
         counters.dropped_values += losses.values;
         counters.released_early += tally.released_early;
         counters.waits_expired += tally.waits_expired;
+        counters.clock_resets += tally.clock_resets;
         counters.skipped_windows += losses.empty_results;
         if let Some(fault) = &tally.last_fault {
             counters.last_failure = Some(crate::model::diagnostic::abridged(&fault.to_string(), 200));
@@ -268,6 +272,10 @@ impl Pass<'_> {
         drop(counters);
         if tally.late > 0 {
             self.out.trouble(id, &"a row came after its windows had closed, and was dropped");
+        }
+        if tally.clock_resets > 0 {
+            self.out
+                .trouble(id, &"a wrong time had set its clock ahead, so its windows closed and start afresh");
         }
         if losses.empty_results > 0 {
             self.out.trouble(

@@ -3,6 +3,7 @@
 //! It has no I/O and reads no clock, so `run`, `query`, `replay` and the tests all drive the same code.
 
 mod analytic;
+mod clock;
 mod context;
 mod eval;
 mod flow;
@@ -26,11 +27,13 @@ use serde::{Deserialize, Serialize};
 
 use self::context::{Signal, Tally};
 use self::flow::{Flow, Node, Pass};
+pub use self::journal::{Replay, Unreadable};
 use self::stage::{Due, earlier};
 use crate::model::report::{Event, RollupView, StreamCounters, StreamId};
 use crate::model::time::{Now, format_iso};
 use crate::model::value::{Row, Value};
 use crate::plan::functions::Fault;
+use crate::plan::identity::Identity;
 use crate::plan::{JOURNAL_BUDGET_BYTES, Plan};
 
 const END_OF_1970_MS: i64 = 365 * 24 * 3_600_000;
@@ -81,11 +84,11 @@ pub trait Output {
     fn doubt(&mut self, _stream: StreamId, _message: &dyn Display) {}
 }
 
-/// Names the state of one rule or rollup. The fingerprint changes with its SQL, input or time mode.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// Names the state of one rule or rollup.
+#[derive(Clone, Copy)]
 pub struct StateId<'a> {
     pub stream: &'a str,
-    pub fingerprint: u64,
+    pub identity: &'a Identity,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -118,7 +121,12 @@ impl Engine {
             .filter(|rule| rule.stages.iter().any(|stage| stage.needs_time() || !stage.leads.is_empty()));
         let mut timed: Vec<_> =
             rules.map(|rule| rule.stream).chain(plan.rollups.iter().map(|rollup| rollup.stream)).collect();
-        timed.sort_unstable();
+        // Timers of one instant fire in an order that the config's own order has no part in. Among
+        // streams of one depth, those that read a rollup come last, so that they see what has just closed.
+        let reads_rollups = |id| plan.rules.iter().any(|rule| rule.stream == id && !rule.lookups.is_empty());
+        timed.sort_by_cached_key(|id| {
+            (plan.lineage(*id).count(), reads_rollups(*id), &plan.streams()[*id].name)
+        });
         let flow = Flow::new(plan, seed);
         let never_due: Vec<_> =
             flow.plan.rules.iter().filter(|rule| !rule.has_timers()).map(|rule| rule.stream).collect();
@@ -322,7 +330,9 @@ impl Engine {
             let Some(state) = self.state_id(id) else { continue };
             let write = &mut |record: Record| write(state, record);
             match &stream.node {
-                Node::Rule(_, node) => node.borrow_mut().save(whole, write)?,
+                Node::Rule(index, node) => {
+                    node.borrow_mut().save(&self.flow.plan.rules[*index], whole, write)?
+                }
                 Node::Rollup(_, node) => node.borrow_mut().save(whole, write)?,
                 Node::Input => {}
             }
@@ -332,12 +342,12 @@ impl Engine {
 
     fn state_id(&self, id: StreamId) -> Option<StateId<'_>> {
         let (plan, stream) = (&self.flow.plan, &self.flow.plan.streams()[id]);
-        let fingerprint = match self.flow.streams[id].node {
-            Node::Rule(index, _) if stream.memory_bytes > 0 => plan.rules[index].fingerprint,
-            Node::Rollup(index, _) => plan.rollups[index].fingerprint,
+        let identity = match self.flow.streams[id].node {
+            Node::Rule(index, _) if stream.memory_bytes > 0 => &plan.rules[index].identity,
+            Node::Rollup(index, _) => &plan.rollups[index].identity,
             _ => return None,
         };
-        Some(StateId { stream: &stream.name, fingerprint })
+        Some(StateId { stream: &stream.name, identity })
     }
 
     /// The states that this plan has. Stored state under any other id is stale.
@@ -347,7 +357,7 @@ impl Engine {
 
     /// Takes back a saved record: the snapshot, then each journal in order. After an error that
     /// stream starts afresh, and its further records must be skipped.
-    pub fn restore(&mut self, stream: &str, record: Record) -> Result<(), String> {
+    pub fn restore(&mut self, stream: &str, record: Record) -> Result<Replay, Unreadable> {
         let plan = &self.flow.plan;
         // The next call looks at every timer.
         self.due = Due { wall_ms: Some(i64::MIN), running_ms: None };
@@ -361,7 +371,19 @@ impl Engine {
                 let mut node = node.borrow_mut();
                 node.restore(&plan.rollups[*index], record).inspect_err(|_| *node = Default::default())
             }
-            _ => Err(format!("no rule or rollup is called {stream}")),
+            _ => Err(Unreadable::Misfit),
+        }
+    }
+
+    /// Has the next save write a snapshot of a restored stream, in place of all that is stored for it.
+    pub fn supersede(&mut self, stream: &str) {
+        self.flow.has_changes.set(true);
+        match self.flow.plan.stream(stream).map(|id| &self.flow.streams[id].node) {
+            Some(Node::Rule(_, node)) => {
+                node.borrow_mut().journal.iter_mut().for_each(journal::Journal::supersede)
+            }
+            Some(Node::Rollup(_, node)) => node.borrow_mut().journal.supersede(),
+            _ => {}
         }
     }
 

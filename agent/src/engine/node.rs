@@ -6,9 +6,10 @@ use weir_core::Losses;
 use weir_core::interval::Settings;
 
 use super::Record;
-use super::context::{Context, Incoming, Moment, Signal, Tally};
+use super::clock::{Moment, Wall};
+use super::context::{Context, Incoming, Signal, Tally};
 use super::eval::{Frame, Lookups, Workspace};
-use super::journal::Journal;
+use super::journal::{Journal, Replay, Section, Unreadable};
 use super::rollup::{self, Rollup};
 use super::rule::{self, Rule};
 use crate::model::report::StreamId;
@@ -96,16 +97,20 @@ impl RuleNode {
             wall_ms: shared.now.wall_ms,
             running_ms: shared.now.monotonic_ms.saturating_add(self.offset_ms(shared.now)),
             starts_jump: std::mem::replace(&mut self.jump, shared.jump) != shared.jump,
+            wall: match shared.now.synced {
+                _ if !plan.follows_wall => Wall::Unrelated,
+                true => Wall::Synced,
+                false => Wall::Unsynced,
+            },
         };
-        let mut journal = self
-            .journal
-            .as_mut()
-            .and_then(|journal| journal.begin(&plan.tuning, shared.unsaved_bytes).then_some(journal));
+        let mut journal = self.journal.as_mut().and_then(|journal| {
+            journal.begin(&(plan.tuning, &plan.settings), shared.unsaved_bytes).then_some(journal)
+        });
         let row = incoming
             .and_then(|incoming| self.rule.stages[0].bind(&plan.stages[0], incoming, journal.is_some()));
         if let Some(journal) = &mut journal {
             let frame = matches!(step, rule::Step::Row).then_some(&self.rule.stages[0].frame);
-            journal.record(&(step, moment, frame), shared.unsaved_bytes);
+            journal.record(&(moment.wall, step, moment, frame), shared.unsaved_bytes);
         }
         let taping = Taping { live: shared.lookups, answers: journal.is_some().then(RefCell::default) };
         let mut cx = Context {
@@ -114,9 +119,11 @@ impl RuleNode {
             workspace: &self.workspace,
             lookups: &taping,
             tally: Tally::default(),
+            output_digest: journal.as_ref().map(|journal| journal.output_digest),
         };
         self.rule.step(step, row, &mut cx, out);
-        if let (Some(journal), Some(answers)) = (journal, &taping.answers) {
+        if let (Some(journal), Some(answers), Some(digest)) = (journal, &taping.answers, cx.output_digest) {
+            journal.output_digest = digest;
             journal.record(&*answers.borrow(), shared.unsaved_bytes);
         }
         cx.tally
@@ -126,41 +133,69 @@ impl RuleNode {
         self.journal.as_ref().is_none_or(Journal::is_fresh)
     }
 
-    pub fn save<E>(&mut self, whole: bool, write: &mut dyn FnMut(Record) -> Result<(), E>) -> Result<(), E> {
-        self.journal.as_mut().map_or(Ok(()), |journal| journal.save(&self.rule, whole, write))
+    pub fn save<E>(
+        &mut self,
+        plan: &plan::Rule,
+        whole: bool,
+        write: &mut dyn FnMut(Record) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let Some(journal) = &mut self.journal else { return Ok(()) };
+        journal.save(&self.rule, &[Section::Slots(plan.slots_digest)], whole, write)
     }
 
-    pub fn restore(&mut self, plan: &plan::Rule, record: Record) -> Result<(), String> {
-        const MISFIT: &str = "the saved state does not fit the query";
-        let mut content = self.journal.as_mut().ok_or(MISFIT)?.restored(record)?;
+    pub fn restore(&mut self, plan: &plan::Rule, record: Record) -> Result<Replay, Unreadable> {
         self.offset_ms.set(None);
-        if let Record::Snapshot(_) = record {
-            self.rule = Some(content.take::<Rule>()?)
-                .filter(|rule| rule.fits(plan) && content.is_empty())
-                .ok_or(MISFIT)?;
-            return Ok(());
+        match record {
+            Record::Snapshot(bytes) => self.load(plan, bytes).map(|()| Replay::Same),
+            Record::Journal(bytes) => self.replay(plan, bytes),
         }
-        let tuning = content.take()?;
-        let former = (tuning != plan.tuning).then(|| plan.with_tuning(tuning).ok_or(MISFIT)).transpose()?;
-        let plan = former.as_ref().unwrap_or(plan);
-        while !content.is_empty() {
+    }
+
+    fn load(&mut self, plan: &plan::Rule, snapshot: &[u8]) -> Result<(), Unreadable> {
+        let journal = self.journal.as_mut().ok_or(Unreadable::Misfit)?;
+        let (rule, sections): (Rule, _) = journal.read_snapshot(snapshot)?;
+        let has_same_slots = sections.iter().all(|Section::Slots(digest)| *digest == plan.slots_digest);
+        if !rule.fits(plan) || !has_same_slots {
+            return Err(Unreadable::Misfit);
+        }
+        self.rule = rule;
+        Ok(())
+    }
+
+    fn replay(&mut self, plan: &plan::Rule, record: &[u8]) -> Result<Replay, Unreadable> {
+        let mut reader = self.journal.as_mut().ok_or(Unreadable::Misfit)?.read_steps(record)?;
+        let tuning = reader.take()?;
+        // Format 1 did not record them.
+        let settings = if reader.format >= 2 { reader.take()? } else { plan.settings.clone() };
+        let former;
+        let mut plan = plan;
+        if tuning != plan.tuning || settings != plan.settings {
+            former = plan.as_it_was(tuning, settings).ok_or(Unreadable::Misfit)?;
+            plan = &former;
+        }
+        let mut output_digest = Some(0);
+        while !reader.is_empty() {
+            let wall = reader.take_since(2)?;
             let (step, moment, frame, answers): (rule::Step, Moment, Option<Frame>, Vec<Value>) =
-                content.take()?;
-            match (step, frame) {
-                (rule::Step::Row, Some(frame)) if frame.slots.len() == plan.stages[0].slots => {
-                    self.rule.stages[0].frame = frame
-                }
-                (rule::Step::Row, _) => return Err(MISFIT.into()),
-                _ => {}
+                reader.take()?;
+            if let rule::Step::Row = step {
+                let frame = frame.filter(|frame| frame.slots.len() == plan.stages[0].slots);
+                self.rule.stages[0].frame = frame.ok_or(Unreadable::Misfit)?;
             }
-            let lookups = &Tape(RefCell::new(answers.into_iter()));
-            let mut cx =
-                Context { rule: plan, moment, workspace: &self.workspace, lookups, tally: Tally::default() };
+            let mut cx = Context {
+                rule: plan,
+                moment: Moment { wall, ..moment },
+                workspace: &self.workspace,
+                lookups: &Tape(RefCell::new(answers.into_iter())),
+                tally: Tally::default(),
+                output_digest,
+            };
             // Its rows went into the same commit as the step, and were counted then.
             self.rule.step(step, None, &mut cx, &mut |_| {});
+            output_digest = cx.output_digest;
             self.take_invalid();
         }
-        Ok(())
+        Ok(reader.compare(output_digest.unwrap_or_default()))
     }
 }
 
@@ -183,29 +218,38 @@ impl RollupNode {
         if let rollup::Step::Reading { .. } = step {
             self.rollup.unsynced = !now.synced;
         }
-        if self.journal.begin(&plan.settings, unsaved_bytes) {
+        let is_journalled = self.journal.begin(&plan.settings, unsaved_bytes);
+        if is_journalled {
             self.journal.record(&(step, now.wall_ms, self.rollup.unsynced, &self.rollup.key), unsaved_bytes);
         }
-        self.rollup.step(&plan.settings, step, now.wall_ms)
+        let losses = self.rollup.step(&plan.settings, step, now.wall_ms);
+        if is_journalled {
+            self.journal.output_digest = self.rollup.digest_reports(self.journal.output_digest);
+        }
+        losses
     }
 
     pub fn save<E>(&mut self, whole: bool, write: &mut dyn FnMut(Record) -> Result<(), E>) -> Result<(), E> {
-        self.journal.save(&self.rollup, whole, write)
+        self.journal.save(&self.rollup, &[], whole, write)
     }
 
-    pub fn restore(&mut self, plan: &plan::Rollup, record: Record) -> Result<(), String> {
-        let mut content = self.journal.restored(record)?;
-        if let Record::Snapshot(_) = record {
-            self.rollup = content.take()?;
-            return Ok(());
-        }
-        let settings = Settings { interval_ms: plan.settings.interval_ms, ..content.take()? };
-        while !content.is_empty() {
+    pub fn restore(&mut self, plan: &plan::Rollup, record: Record) -> Result<Replay, Unreadable> {
+        let mut reader = match record {
+            Record::Snapshot(bytes) => {
+                self.rollup = self.journal.read_snapshot(bytes)?.0;
+                return Ok(Replay::Same);
+            }
+            Record::Journal(bytes) => self.journal.read_steps(bytes)?,
+        };
+        let settings = Settings { interval_ms: plan.settings.interval_ms, ..reader.take()? };
+        let mut output_digest = 0;
+        while !reader.is_empty() {
             let (step, wall_ms);
-            (step, wall_ms, self.rollup.unsynced, self.rollup.key) = content.take()?;
+            (step, wall_ms, self.rollup.unsynced, self.rollup.key) = reader.take()?;
             self.rollup.step(&settings, step, wall_ms);
+            output_digest = self.rollup.digest_reports(output_digest);
             self.rollup.reports.clear();
         }
-        Ok(())
+        Ok(reader.compare(output_digest))
     }
 }

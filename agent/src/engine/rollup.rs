@@ -4,8 +4,9 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+use weir_core::digest::mix;
 use weir_core::interval::{self, Breach, Interval, Reading, Report, Summary, Threshold};
-use weir_core::{Held, Losses};
+use weir_core::{Held, Key, Losses};
 
 use super::listing::Listing;
 use crate::model::heap::{Heap, KeyParts};
@@ -69,6 +70,19 @@ impl Rollup {
         }
         self.key.clear();
         losses
+    }
+
+    /// Folds the summaries that the last step produced into `digest`.
+    pub fn digest_reports(&self, mut digest: u64) -> u64 {
+        for (key, report) in &self.reports {
+            if let Report::Summary(ms, summary) = report {
+                let mean = summary.mean().map_or(0, |mean| mean.digest());
+                let bounds = mix(summary.min.digest(), summary.max.digest());
+                let parts = [key.digest(), ms.cast_unsigned(), summary.sum.count(), mean, bounds];
+                digest = parts.into_iter().fold(digest, mix);
+            }
+        }
+        digest
     }
 
     pub fn deadline(&self, plan: &plan::Rollup) -> Option<i64> {

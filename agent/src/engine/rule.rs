@@ -71,16 +71,18 @@ impl Rule {
         }
         cx.workspace.scratch.set_wall_ms(cx.moment.wall_ms);
         let (rule, converted) = (cx.rule, &mut self.converted);
-        let last: &mut Downstream = &mut |signal, cx| match (signal, &rule.schema) {
-            (Signal::Row { row, stamp, has_time }, Some(schema)) => {
-                match schema.apply(row, converted, &cx.workspace.scratch) {
-                    Ok(()) if converted.is_empty() => {}
-                    Ok(()) => out(Signal::Row { row: converted, stamp, has_time }),
-                    Err(fault) => cx.tally.fail(fault),
-                }
-                converted.clear();
+        let last: &mut Downstream = &mut |signal, cx| {
+            // Before the schema, which may be edited between a crash and the replay.
+            cx.note_output(signal);
+            let (Signal::Row { row, stamp, has_time }, Some(schema)) = (signal, &rule.schema) else {
+                return out(signal);
+            };
+            match schema.apply(row, converted, &cx.workspace.scratch) {
+                Ok(()) if converted.is_empty() => {}
+                Ok(()) => out(Signal::Row { row: converted, stamp, has_time }),
+                Err(fault) => cx.tally.fail(fault),
             }
-            _ => out(signal),
+            converted.clear();
         };
         match (step, &mut self.stages[..], &rule.stages[..]) {
             (Step::Row, [stage], [plan]) => stage.process(plan, row, cx, last),

@@ -173,7 +173,7 @@ impl Stage {
         let in_place = row.map(|row| InPlace { row, columns: &self.columns });
         for (call, state) in plan.analytics.iter().zip(&mut self.analytics) {
             let env = Env { in_place: in_place.as_ref(), ..cx.env(&self.frame) };
-            let result = state.step(call, env, &mut self.key, &mut cx.tally.losses);
+            let result = state.step(call, env, &mut self.key, &cx.moment, &mut cx.tally);
             self.key.clear();
             self.frame.slots[call.slot] = result?;
         }
@@ -209,8 +209,14 @@ impl Stage {
     pub fn boundary(&mut self, plan: &plan::Stage, end: i64, cx: &mut Context, next: &mut Downstream) {
         if self.waiting_hold().is_some_and(|hold| hold < end) {
             self.held_boundary = Some(end);
-        } else if plan.window.is_some() {
-            self.drive(plan, cx, next, |window, cx| window.observe_boundary(end, cx));
+        } else if let (Some(windowing), Some(window)) = (&mut self.windowing, &plan.window) {
+            // Upstream, a window is closing that a wrong time had opened.
+            if cx.moment.refutes(end, end) {
+                return;
+            }
+            let outlet = &mut Outlet { stage: plan, plan: window, projection: &mut self.projection, next };
+            windowing.reset_wrong_clock(end, outlet, cx);
+            windowing.drive(outlet, cx, |window, cx| window.observe_boundary(end, cx));
         } else {
             next(Signal::Boundary(end), cx);
         }
@@ -256,20 +262,28 @@ impl Stage {
             .waiting
             .as_ref()
             .and_then(|waiting| Some(waiting.since_ms()?.saturating_add(rule.tuning.max_wait_ms?)));
-        let window = self.windowing.as_ref().zip(plan.window.as_ref()).and_then(|(windowing, window)| {
-            let patience_ms = if rule.event_time { Some(Self::patience_ms(plan, rule)?) } else { None };
-            let deadline = windowing.window.deadline(&window.shape, rule.tuning.late_tolerance_ms)?;
-            if earlier(upstream_hold, self.waiting_hold()).is_some_and(|hold| hold < deadline) {
-                return None;
-            }
-            let Some(patience_ms) = patience_ms else {
-                return Some(Due { wall_ms: Some(deadline), running_ms: None });
-            };
-            // Silence is at least a millisecond: without it, a row would already have closed the window.
-            let silence_ms = (deadline - windowing.window.clock()?).max(patience_ms).max(1);
-            Some(Due { wall_ms: None, running_ms: Some(windowing.last_row_ms.saturating_add(silence_ms)) })
-        });
+        let window = self.window_due(plan, rule, upstream_hold);
         window.unwrap_or_default().or_earlier(Due { wall_ms: None, running_ms: waited })
+    }
+
+    fn window_due(&self, plan: &plan::Stage, rule: &Rule, upstream_hold: Option<i64>) -> Option<Due> {
+        let windowing = self.windowing.as_ref()?;
+        let deadline =
+            windowing.window.deadline(&plan.window.as_ref()?.shape, rule.tuning.late_tolerance_ms)?;
+        if earlier(upstream_hold, self.waiting_hold()).is_some_and(|hold| hold < deadline) {
+            return None;
+        }
+        if !rule.event_time {
+            return Some(Due { wall_ms: Some(deadline), running_ms: None });
+        }
+        let remaining_ms = deadline - windowing.window.clock()?;
+        // Silence is at least a millisecond: without it, a row would already have closed the window.
+        let silence_ms =
+            Self::patience_ms(plan, rule).map(|patience_ms| remaining_ms.max(patience_ms).max(1));
+        Some(Due {
+            wall_ms: windowing.time_ahead().filter(|ahead| deadline <= *ahead).map(|_| deadline),
+            running_ms: silence_ms.map(|silence_ms| windowing.last_row_ms.saturating_add(silence_ms)),
+        })
     }
 
     pub fn tick(
@@ -290,9 +304,18 @@ impl Stage {
             return;
         };
         let silence_ms = moment.running_ms - last_row_ms;
-        if !rule.event_time {
-            self.drive(plan, cx, next, |window, cx| window.observe(moment.wall_ms.min(hold).max(clock), cx));
-        } else if Self::patience_ms(plan, rule).is_some_and(|patience_ms| silence_ms >= patience_ms) {
+        let runs_to = if rule.event_time {
+            self.windowing.as_ref().and_then(|it| it.time_ahead())
+        } else {
+            Some(i64::MAX)
+        };
+        if let Some(runs_to) = runs_to {
+            let time = moment.wall_ms.min(runs_to).min(hold).max(clock);
+            self.drive(plan, cx, next, |window, cx| window.observe(time, cx));
+        }
+        if rule.event_time
+            && Self::patience_ms(plan, rule).is_some_and(|patience_ms| silence_ms >= patience_ms)
+        {
             self.drive(plan, cx, next, |window, cx| {
                 window.close_due(clock.saturating_add(silence_ms).min(hold), cx)
             });

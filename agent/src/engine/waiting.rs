@@ -6,6 +6,7 @@ use weir_core::{Held, Ring, block_bytes};
 
 use super::context::Context;
 use super::eval::{Env, Frame};
+use crate::model::costs::VALUE_BYTES;
 use crate::model::heap::{Heap, KeyParts};
 use crate::model::value::{Text, Value};
 use crate::plan::SPARE_FRAME_BYTES;
@@ -36,9 +37,13 @@ struct Waiter {
 }
 
 impl Held for Waiter {
+    fn nominal_bytes() -> usize {
+        112
+    }
+
     fn heap_bytes(&self) -> usize {
         let owned: usize = self.frame.slots.iter().map(Value::heap_bytes).sum();
-        block_bytes(size_of_val(&self.frame.slots[..])) + owned + self.frame.star.heap_bytes()
+        block_bytes(self.frame.slots.len() * VALUE_BYTES) + owned + self.frame.star.heap_bytes()
     }
 }
 

@@ -19,6 +19,8 @@ use crate::plan::stage::{ResultSlot, Stage, WindowPlan};
 /// One jump in time gives at most this many empty results.
 pub const MAX_EMPTY_RESULTS: u32 = 10_000;
 
+const MAX_FOLLOWED_MS: i64 = 3_600_000;
+
 #[derive(Serialize, Deserialize)]
 pub struct Windowing {
     pub window: Window<Value, Heap>,
@@ -100,12 +102,34 @@ impl Windowing {
         result
     }
 
+    /// A clock that a wrong time has set ahead would make every later row late, for good.
+    #[inline]
+    pub fn reset_wrong_clock(&mut self, time: i64, outlet: &mut Outlet, cx: &mut Context) {
+        if self.window.clock().is_some_and(|clock| cx.moment.refutes(clock, time))
+            && outlet.plan.shape.needs_time()
+        {
+            cx.tally.clock_resets += 1;
+            self.drive(outlet, cx, |window, cx| window.realign(time, cx));
+        }
+    }
+
+    /// The time of a row that was ahead of the wall clock when it came. The event clock follows the wall
+    /// clock up to there, unless that is so far that the row's time must be wrong.
+    pub fn time_ahead(&self) -> Option<i64> {
+        let clock = self.window.clock()?;
+        self.window.latest_row().filter(|latest| (1..=MAX_FOLLOWED_MS).contains(&(latest - clock)))
+    }
+
     #[inline(never)]
     pub fn push(&mut self, env: &Env, outlet: &mut Outlet, cx: &mut Context) {
         let frame = env.frame;
         self.lacks_time = !frame.has_time;
-        if frame.has_time && !self.window.observe_quietly(frame.stamp.ms, cx.rule.tuning.late_tolerance_ms) {
-            self.drive(outlet, cx, |window, cx| window.observe(frame.stamp.ms, cx));
+        if frame.has_time {
+            let time = cx.moment.bound(frame.stamp.ms);
+            self.reset_wrong_clock(time, outlet, cx);
+            if !self.window.observe_quietly(time, cx.rule.tuning.late_tolerance_ms) {
+                self.drive(outlet, cx, |window, cx| window.observe(time, cx));
+            }
         }
         (self.last_row_ms, self.unsynced, self.entropy) =
             (cx.moment.running_ms, frame.stamp.unsynced, frame.entropy);
@@ -157,8 +181,10 @@ impl Windowing {
             }
         }
         let key = key.map(KeyParts);
+        // A grid files a row under its own time, even one that lies ahead. The other time windows follow their clock.
+        let follows_clock = !matches!(plan.shape, Shape::Grid(_)) && plan.shape.needs_time();
         let row = Arrival {
-            time: frame.stamp.ms,
+            time: if follows_clock { cx.moment.bound(frame.stamp.ms) } else { frame.stamp.ms },
             member: key.as_ref().map(|key| Member { key, arguments: &entry.arguments }),
             opens: env.passes(&plan.opens)?,
             closes: env.passes(&plan.closes)?,

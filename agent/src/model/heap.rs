@@ -13,6 +13,7 @@ pub struct Heap;
 
 impl Storage for Heap {
     const CAPACITY: usize = usize::MAX;
+    const NOMINAL_COSTS: bool = true;
     type Buffer<T> = Exact<T>;
 }
 

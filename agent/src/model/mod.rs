@@ -3,6 +3,7 @@
 mod binary;
 pub mod board;
 pub mod columns;
+pub mod costs;
 pub mod diagnostic;
 pub mod encoding;
 pub mod envelope;

@@ -98,6 +98,8 @@ pub struct StreamCounters {
     pub waits_expired: u64,
     /// Empty results left out after a jump in time.
     pub skipped_windows: u64,
+    /// How often an event clock that a wrong time had set ahead was put back.
+    pub clock_resets: u64,
     /// Why the latest row failed, cut to a line.
     pub last_failure: Option<String>,
 }

@@ -2,6 +2,7 @@
 
 use weir_core::{Held, block_bytes};
 
+use super::costs::COLUMN_BYTES;
 use super::value::{Text, Value, text_heap_bytes};
 
 /// No name occurs twice. Clearing a row keeps its buffer, so a reused row allocates nothing.
@@ -177,7 +178,7 @@ impl PartialEq for Row {
 impl Held for Row {
     fn heap_bytes(&self) -> usize {
         let owned: usize = self.iter().map(|(name, value)| text_heap_bytes(name) + value.heap_bytes()).sum();
-        block_bytes(self.len() * size_of::<(Text, Value)>()) + owned
+        block_bytes(self.len() * COLUMN_BYTES) + owned
     }
 }
 

@@ -11,6 +11,9 @@ use super::value::{Number, Text, Value};
 /// The start of the year 9999. No time beyond it, in either direction, is usable.
 pub const MAX_TIME_MS: i64 = 253_370_764_800_000;
 
+/// The start of 2025. A clock that shows less was never set.
+pub const EARLIEST_SET_MS: i64 = 1_735_689_600_000;
+
 /// The clocks, as the engine's caller read them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Now {
@@ -115,6 +118,13 @@ impl TimeFormat {
             }
         };
         Ok(Self { nanoseconds_a_unit, ..self })
+    }
+
+    /// Equal for formats that read every time alike.
+    pub fn identity(&self) -> impl serde::Serialize {
+        let offset_s = self.zone.to_fixed_offset().ok().map(|offset| offset.seconds());
+        let zone_name = self.zone.iana_name().filter(|_| offset_s.is_none());
+        (self.nanoseconds_a_unit, &self.pattern, offset_s, zone_name)
     }
 
     fn is_complete_pattern(pattern: &str) -> bool {

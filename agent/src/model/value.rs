@@ -6,14 +6,12 @@ use std::sync::Arc;
 
 use weir_core::{Datum, Held, Key, block_bytes, digest};
 
+use super::costs::{ARC_BYTES, ARRAY_BYTES, ROW_BYTES, VALUE_BYTES};
 pub use super::row::Row;
 pub use weir_core::Number;
 
 /// Up to 23 bytes are held inline, and longer text is shared, so a clone never allocates.
 pub type Text = smol_str::SmolStr;
-
-/// The two counts at the start of every `Arc`.
-const ARC_BYTES: usize = 2 * size_of::<usize>();
 
 /// Equality is deep: numbers go by value, array order matters and object key order does not.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -174,13 +172,17 @@ pub fn text_heap_bytes(text: &Text) -> usize {
 }
 
 impl Held for Value {
+    fn nominal_bytes() -> usize {
+        VALUE_BYTES
+    }
+
     #[inline]
     fn heap_bytes(&self) -> usize {
         match self {
             Value::Null | Value::Bool(_) | Value::Number(_) => 0,
             Value::Text(text) => text_heap_bytes(text),
             Value::Array(array) => array.heap_bytes(),
-            Value::Object(row) => block_bytes(ARC_BYTES + size_of::<Row>()) + row.heap_bytes(),
+            Value::Object(row) => block_bytes(ARC_BYTES + ROW_BYTES) + row.heap_bytes(),
         }
     }
 }
@@ -261,6 +263,8 @@ struct Items {
     heap_bytes: usize,
 }
 
+const _: () = assert!(size_of::<Items>() <= ARRAY_BYTES);
+
 impl Array {
     pub fn len(&self) -> usize {
         self.0.values.len()
@@ -317,8 +321,12 @@ impl From<Vec<Value>> for Array {
 }
 
 impl Held for Array {
+    fn nominal_bytes() -> usize {
+        8
+    }
+
     fn heap_bytes(&self) -> usize {
-        let slots = block_bytes(Self::most_slots(self.len()) * size_of::<Value>());
-        block_bytes(ARC_BYTES + size_of::<Items>()) + slots + self.0.heap_bytes
+        let slots = block_bytes(Self::most_slots(self.len()) * VALUE_BYTES);
+        block_bytes(ARC_BYTES + ARRAY_BYTES) + slots + self.0.heap_bytes
     }
 }

@@ -4,9 +4,10 @@ use weir_core::aggregate::Aggregate;
 use weir_core::window::bytes_for_one_key;
 
 use super::stage::{Accumulation, AnalyticKind, Item, Stage};
+use crate::model::costs::{COLUMN_BYTES, VALUE_BYTES};
 use crate::model::heap::Heap;
 use crate::model::limits::MAX_ROW_BYTES;
-use crate::model::value::{Row, Text, Value};
+use crate::model::value::{Row, Value};
 
 /// Enough for the state of one key of an analytic call, with short values.
 const ONE_KEY_BYTES: usize = 1024;
@@ -30,7 +31,7 @@ fn claims(stage: &mut Stage) -> Vec<Claim<'_>> {
     for call in &mut stage.analytics {
         let (least_bytes, grows) = match &call.kind {
             AnalyticKind::Lag { offset, .. } => {
-                (offset.saturating_mul(size_of::<Value>() * 3 / 2).saturating_add(ONE_KEY_BYTES), *offset > 1)
+                (offset.saturating_mul(VALUE_BYTES * 3 / 2).saturating_add(ONE_KEY_BYTES), *offset > 1)
             }
             AnalyticKind::AnyChanged { values, .. } => (ONE_KEY_BYTES + 256 * values.len(), false),
             AnalyticKind::Accumulate { into, .. } => {
@@ -46,7 +47,7 @@ fn claims(stage: &mut Stage) -> Vec<Claim<'_>> {
         });
     }
     if !stage.leads.is_empty() {
-        let least_bytes = 8 * ONE_KEY_BYTES * stage.leads.len() + 2 * stage.slots * size_of::<Value>();
+        let least_bytes = 8 * ONE_KEY_BYTES * stage.leads.len() + 2 * stage.slots * VALUE_BYTES;
         claims.push(Claim { least_bytes, grows: true, limit_bytes: &mut stage.lead_bytes });
     }
     if let Some(window) = &mut stage.window {
@@ -75,7 +76,7 @@ pub fn share_out(stages: &mut [Stage], cap_bytes: usize) -> Result<bool, usize> 
 
 /// The compiled form of a stage, and the buffers that it keeps between rows.
 pub fn plan_bytes(stage: &Stage) -> usize {
-    let wide_rows = if stage.uses_star { 2 * Row::KEPT_COLUMNS * size_of::<(Text, Value)>() } else { 0 };
+    let wide_rows = if stage.uses_star { 2 * Row::KEPT_COLUMNS * COLUMN_BYTES } else { 0 };
     let spare_frames = if stage.leads.is_empty() { 0 } else { super::SPARE_FRAME_BYTES };
     2048 + 256 * stage.nodes + stage.pattern_bytes + wide_rows + spare_frames
 }

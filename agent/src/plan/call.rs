@@ -229,8 +229,9 @@ impl Scope<'_> {
         })?;
         let thresholds = Threshold::ALL.map(|threshold| (threshold.name(), threshold));
         if context == Context::Threshold {
-            let limit = rollup.settings.thresholds.limit(constant_choice(&args[1], &thresholds)?);
-            return Ok(Expr::literal(limit.map_or(Value::Null, Value::float)));
+            let threshold = constant_choice(&args[1], &thresholds)?;
+            let limit = rollup.settings.thresholds.limit(threshold).map_or(Value::Null, Value::float);
+            return Ok(self.setting(format!("threshold {} of {name}", threshold.name()), limit));
         }
         let mut figures = thresholds.map(|(name, threshold)| (name, Figure::Of(threshold))).to_vec();
         figures.push(("sum", Figure::Sum));

@@ -27,6 +27,8 @@ impl PartialEq for Expr {
 #[derive(Clone, PartialEq)]
 pub enum Op {
     Literal(Value),
+    /// A value from the config that may change while the rule keeps its state, so a journal records it.
+    Setting(usize),
     /// A value of the row's frame: a column, an analytic result or, after a window, one of its results.
     Slot(usize),
     /// The whole input row, as an object.

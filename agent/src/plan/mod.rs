@@ -6,6 +6,7 @@ mod call;
 pub mod expr;
 pub mod functions;
 mod graph;
+pub mod identity;
 mod node;
 mod schema;
 mod scope;
@@ -44,6 +45,8 @@ pub struct Plan {
     pub rollups: Vec<Rollup>,
     sinks: Vec<(String, Vec<StreamId>)>,
     warnings: Vec<Diagnostic>,
+    /// Its input has nothing to do with the wall clock.
+    reads_file: bool,
 }
 
 pub struct Stream {
@@ -149,7 +152,7 @@ impl Plan {
         let stream = |name: &str, maker, input| {
             Stream::new(&graph::Node { name: name.into(), maker, input: None }, input)
         };
-        let mut plan = Plan::default();
+        let mut plan = Plan { reads_file: true, ..Plan::default() };
         plan.streams.push(stream("input", Maker::Source(&source), None));
         plan.streams.push(stream(EVENTS_STREAM, Maker::Events, None));
         plan.streams.push(stream("query", Maker::Rule(&rule, statement.clone()), Some(Plan::QUERY_SOURCE)));

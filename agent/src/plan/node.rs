@@ -1,10 +1,10 @@
 //! Plans one rule or one rollup.
 
 use serde::{Deserialize, Serialize};
-use weir_core::digest;
 use weir_core::interval::{self, Settings};
 use weir_core::window::Shape;
 
+use super::identity::{Identity, slots_digest};
 use super::schema::Schema;
 use super::scope::Surroundings;
 use super::stage::Stage;
@@ -29,7 +29,12 @@ pub struct Rule {
     pub tuning: Tuning,
     /// The most that one row's expressions may build.
     pub row_bytes: usize,
-    pub fingerprint: u64,
+    pub identity: Identity,
+    pub slots_digest: u64,
+    /// Whether its input is in event time and comes as it happens, so that no true time is past the wall clock.
+    pub follows_wall: bool,
+    /// The values of its `Op::Setting`s.
+    pub settings: Vec<Value>,
     /// The rollups that it reads.
     pub lookups: Vec<StreamId>,
 }
@@ -46,11 +51,20 @@ pub struct Tuning {
 
 impl Rule {
     /// The rule as it was with other settings, for replaying what it did then. Its output is not checked.
-    pub fn with_tuning(&self, tuning: Tuning) -> Option<Rule> {
-        let (mut stages, memory_bytes) = (self.stages.clone(), tuning.memory_bytes.try_into().ok()?);
+    pub fn as_it_was(&self, tuning: Tuning, settings: Vec<Value>) -> Option<Rule> {
+        let memory_bytes = tuning.memory_bytes.try_into().ok()?;
+        let mut stages = self.stages.clone();
         budget::share_out(&mut stages, memory_bytes).ok()?;
-        let (row_bytes, lookups) = (budget::row_bytes(memory_bytes), self.lookups.clone());
-        Some(Rule { stages, schema: None, tuning, row_bytes, lookups, ..*self })
+        (settings.len() == self.settings.len()).then(|| Rule {
+            stages,
+            schema: None,
+            tuning,
+            row_bytes: budget::row_bytes(memory_bytes),
+            identity: self.identity.clone(),
+            settings,
+            lookups: self.lookups.clone(),
+            ..*self
+        })
     }
 
     /// Whether a stage's rows go to a schema, which must see even those that are all null.
@@ -66,6 +80,7 @@ impl Rule {
     pub fn has_timers(&self) -> bool {
         let mut windows = self.stages.iter().flat_map(|stage| &stage.window);
         !self.event_time
+            || (self.follows_wall && self.has_window())
             || self.tuning.idle_close_ms.or(self.tuning.max_wait_ms).is_some()
             || windows.any(|window| matches!(window.shape, Shape::Width(_)))
     }
@@ -80,7 +95,7 @@ pub struct Rollup {
     pub by: Vec<Text>,
     /// Whether its input comes straight from the closes of a rollup, or of a window in arrival time.
     pub reads_summaries: bool,
-    pub fingerprint: u64,
+    pub identity: Identity,
 }
 
 impl Rollup {
@@ -93,10 +108,6 @@ impl Rollup {
     pub fn column_names(&self) -> impl Iterator<Item = &Text> {
         self.by.iter().chain([&self.value_column])
     }
-}
-
-fn fingerprint<'a>(parts: impl IntoIterator<Item = &'a str>) -> u64 {
-    parts.into_iter().fold(0, |state, part| digest::mix(state, digest::of_bytes(part.as_bytes())))
 }
 
 fn too_small(place: &Place, cap_bytes: usize, least_bytes: usize) -> Diagnostic {
@@ -125,11 +136,7 @@ impl Plan {
                 .error(format!("the key `{clash}` has the name of a column that the rollup makes"));
             return Err(error.help("rename it in a rule, and roll that up"));
         }
-        let (length, from) = (spec.interval_ms.to_string(), self.streams[input].name.as_str());
         let encoding = if spec.encoding == Encoding::Arle { "arle" } else { "bounds" };
-        let identity = [from, &spec.value_column, &length, encoding]
-            .into_iter()
-            .chain(spec.by.iter().map(String::as_str));
         let rollup = Rollup {
             stream,
             settings: Settings {
@@ -144,7 +151,7 @@ impl Plan {
             value_column: spec.value_column.as_str().into(),
             by: spec.by.iter().map(Text::new).collect(),
             reads_summaries: false,
-            fingerprint: fingerprint(identity),
+            identity: self.rollup_identity(spec, input),
         };
         for column in rollup.column_names().chain([&rollup.time_column]) {
             self.streams[input].columns.add(column);
@@ -211,6 +218,7 @@ impl Plan {
         let (first, last) = (&stages[0], &stages[stages.len() - 1]);
         self.streams[input].columns.add_all(&first.columns());
         let mode = if event_time { "event" } else { "arrival" };
+        let identity = self.rule_identity(statement, &stages, input);
         let planned = &mut self.streams[stream];
         planned.summary = summary(&stages, mode);
         (planned.names, planned.closes, planned.event_time) = (last.output_names(), last.closes, event_time);
@@ -223,8 +231,12 @@ impl Plan {
                 .as_ref()
                 .map(|declared| Schema::new(declared, planned.names.as_deref()))
                 .transpose()?,
+            identity,
+            slots_digest: slots_digest(&stages),
             stages,
             event_time,
+            follows_wall: event_time && !self.reads_file,
+            settings: compiled.settings.into_iter().map(|(_, value)| value).collect(),
             tuning: Tuning {
                 memory_bytes: spec.memory_bytes as u64,
                 late_tolerance_ms: if event_time { spec.late_tolerance_ms } else { 0 },
@@ -232,7 +244,6 @@ impl Plan {
                 max_wait_ms: spec.max_wait_ms,
             },
             row_bytes: budget::row_bytes(spec.memory_bytes),
-            fingerprint: fingerprint([&statement.normalised, mode]),
             lookups: compiled.lookups,
         });
         Ok(())

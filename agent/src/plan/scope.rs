@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::expr::{Expr, Op, Reshape};
 use super::stage::Stage;
 use super::{Rollup, Stream};
-use crate::model::value::Text;
+use crate::model::value::{Text, Value};
 use crate::sql::ast::{self, Node};
 use crate::sql::{MAX_HEIGHT, Result, Span, SqlError};
 
@@ -69,6 +69,8 @@ pub struct Scope<'a> {
     pub selects_aggregate: bool,
     /// The rollups that it reads.
     pub lookups: Vec<usize>,
+    /// The name and value of each `Op::Setting` of the whole rule so far.
+    pub settings: Vec<(String, Value)>,
 }
 
 impl<'a> Scope<'a> {
@@ -88,6 +90,7 @@ impl<'a> Scope<'a> {
                 .is_some_and(|window| matches!(window.kind, ast::WindowKind::Width { .. })),
             selects_aggregate: false,
             lookups: Vec::new(),
+            settings: Vec::new(),
         }
     }
 
@@ -119,6 +122,14 @@ impl<'a> Scope<'a> {
             slot
         });
         Expr::leaf(Op::Slot(slot))
+    }
+
+    pub fn setting(&mut self, name: String, value: Value) -> Expr {
+        let index = self.settings.iter().position(|(known, _)| *known == name).unwrap_or_else(|| {
+            self.settings.push((name, value));
+            self.settings.len() - 1
+        });
+        Expr::leaf(Op::Setting(index))
     }
 
     fn column(&mut self, name: &Text, span: &Span) -> Expr {

@@ -8,7 +8,7 @@ use super::call::{constant_text, resolve};
 use super::functions::{Analytic, Context, Kind};
 use super::scope::{Place, Scope, Surroundings};
 use super::stage::{Item, Stage};
-use crate::model::value::Text;
+use crate::model::value::{Text, Value};
 use crate::sql::ast::{self, Node};
 use crate::sql::{Result, Span, SqlError};
 
@@ -18,6 +18,8 @@ pub struct Compiled {
     pub stages: Vec<Stage>,
     /// The rollups that it reads.
     pub lookups: Vec<usize>,
+    /// The name and value of each `Op::Setting`.
+    pub settings: Vec<(String, Value)>,
     /// The columns that it reads from its stream, and where.
     pub columns: Vec<(Text, Span)>,
     pub partitioned_lead: Option<Span>,
@@ -32,6 +34,7 @@ pub fn compile(query: &ast::Query, closes: Option<Layout>, surroundings: &Surrou
     let closes = compiled.stages.last().map_or(closes, |inner| inner.closes);
     refuse_alias_cycles(&query.fields)?;
     let mut scope = Scope::new(query, surroundings);
+    scope.settings = std::mem::take(&mut compiled.settings);
     scope.fields(&query.fields)?;
     scope.stage.condition = scope.optional(query.condition.as_ref(), Place::row("WHERE"))?;
     scope.stage.having = scope.optional(query.having.as_ref(), Place::default())?;
@@ -53,6 +56,7 @@ pub fn compile(query: &ast::Query, closes: Option<Layout>, surroundings: &Surrou
     let partitioned = scope.stage.leads.iter().find(|call| !call.partition.is_empty());
     compiled.partitioned_lead = compiled.partitioned_lead.or(partitioned.map(|call| span(call.slot)));
     compiled.lookups.append(&mut scope.lookups);
+    compiled.settings = scope.settings;
     compiled.stages.push(scope.stage);
     Ok(compiled)
 }

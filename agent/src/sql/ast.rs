@@ -1,5 +1,6 @@
 //! The syntax tree.
 
+use serde::Serialize;
 use weir_core::time::Period;
 use weir_core::window::Bounds;
 
@@ -8,8 +9,8 @@ use crate::model::value::{Text, Value};
 
 pub struct Statement {
     pub query: Query,
-    /// The text without comments, spacing or the case of keywords.
-    pub normalised: String,
+    /// What version 0.1.0 may have tied its state to.
+    pub released_forms: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -76,7 +77,7 @@ pub enum Node {
     Call(Box<Call>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub enum Operator {
     Arithmetic(Arithmetic),
     Bitwise(Bitwise),
@@ -108,7 +109,7 @@ pub enum Operator {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub enum Arithmetic {
     Add,
     Subtract,
@@ -117,14 +118,14 @@ pub enum Arithmetic {
     Remainder,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub enum Bitwise {
     And,
     Or,
     Xor,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub enum Comparison {
     Equal,
     NotEqual,

@@ -1,5 +1,3 @@
-use std::fmt::Write;
-
 use super::{Result, Span, SqlError};
 use crate::model::value::{Number, Text};
 
@@ -176,31 +174,4 @@ fn string(rest: &str) -> Option<(Token, usize)> {
             (_, character) => text.push(character),
         }
     }
-}
-
-/// Saved state is tied to this text, so its form must never change.
-pub fn normalise(tokens: &[(Token, Span)]) -> String {
-    let (mut out, mut in_window) = (String::new(), false);
-    for pair in tokens.windows(2) {
-        let is_called = pair[1].0 == Token::Symbol("(");
-        let _ = match &pair[0].0 {
-            Token::Word(word) if is_called || in_window || is_reserved(word) => {
-                in_window |= word.eq_ignore_ascii_case("window");
-                write!(out, "{} ", word.to_ascii_lowercase())
-            }
-            Token::Word(name) | Token::Quoted(name) => write!(out, "`{name}` "),
-            Token::String(text) => write!(out, "'{}:{text} ", text.len()),
-            Token::Number(number) => match number.integer() {
-                Some(integer) => write!(out, "{integer} "),
-                None => write!(out, "f{:x} ", number.to_f64().to_bits()),
-            },
-            Token::Measure(count, unit) => write!(out, "{count}{} ", unit.to_ascii_lowercase()),
-            Token::Symbol(";") | Token::End => Ok(()),
-            Token::Symbol(symbol) => {
-                in_window &= *symbol != ")";
-                write!(out, "{} ", if *symbol == "<>" { "!=" } else { symbol })
-            }
-        };
-    }
-    out
 }

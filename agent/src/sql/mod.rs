@@ -3,11 +3,14 @@
 pub mod ast;
 mod expression;
 mod lexer;
+mod normal_form;
 mod parser;
+mod released_form;
 mod window;
 
 use std::ops::Range;
 
+pub use normal_form::NormalForm;
 pub use window::period;
 
 use crate::model::diagnostic::{Diagnostic, Located};
@@ -56,6 +59,6 @@ pub fn parse(text: &str) -> Result<ast::Statement> {
         ));
     }
     let tokens = lexer::tokens(text)?;
-    let normalised = lexer::normalise(&tokens);
-    Ok(ast::Statement { query: parser::Parser::new(text, tokens).statement()?, normalised })
+    let released_forms = released_form::spellings(&tokens);
+    Ok(ast::Statement { query: parser::Parser::new(text, tokens).statement()?, released_forms })
 }

@@ -30,6 +30,7 @@ const COUNTERS: &[(&str, Meaning)] = &[
     ("dated_1970", Passing("dated 1970 or before; check the device's clock and `time_format`")),
     ("invalid_values", Passing("could not be used, and became null or were skipped")),
     ("skipped_windows", Passing("empty results were left out after a jump in time")),
+    ("clock_resets", Passing("times a wrong time had set its clock ahead, and its windows closed early")),
     ("oversized", Lasting("dropped as too large")),
     ("evicted_keys", InField),
     ("dropped_values", InField),

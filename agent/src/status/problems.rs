@@ -140,7 +140,7 @@ impl<'a> Verdict<'a> {
             let message = format!("{message} ({} ago)", self.age(*at));
             self.add(Severity::Error, "store", "error", message).count = Some(errors.len() as u64);
         }
-        for Incident { at, message } in notices {
+        for Incident { at, message } in notices.iter().filter(|notice| !errors.contains(notice)) {
             self.warn_of(
                 "store",
                 "notice",
@@ -185,7 +185,9 @@ impl<'a> Verdict<'a> {
             let message = format!("is behind: {queued} queued, the oldest for {wait} or more");
             self.add(Severity::Warning, subject, "backlog", message);
         }
-        let message = format!("{} dropped for lack of space", counted(*dropped, "row"));
+        let other_cause =
+            if self.snapshot.store.errors.is_empty() { "" } else { ", or with a damaged store" };
+        let message = format!("{} dropped for lack of space{other_cause}", counted(*dropped, "row"));
         self.warn_of(subject, "dropped", *dropped, message);
         let message = format!("{} refused or too large, and set aside", counted(*set_aside, "row"));
         self.warn_of(subject, "set_aside", *set_aside, message);

@@ -10,10 +10,24 @@ pub enum Error {
     Damaged(String),
     /// A later version of weir wrote it.
     Newer(String),
+    /// Its redb format is one that this version no longer reads.
+    Older(String),
+    /// The file has lost its name, and this is why it cannot be put back.
+    Deleted(io::Error),
     Io(io::Error),
 }
 
 impl Error {
+    /// For a store that no further try can read, the word for it in the name under which it is kept.
+    pub fn label(&self) -> Option<&'static str> {
+        match self {
+            Error::Damaged(_) => Some("damaged"),
+            Error::Newer(_) => Some("newer"),
+            Error::Older(_) => Some("older"),
+            Error::Busy | Error::Deleted(_) | Error::Io(_) => None,
+        }
+    }
+
     pub fn is_disk_full(&self) -> bool {
         use ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
         matches!(self, Error::Io(error) if matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge))
@@ -26,6 +40,8 @@ impl fmt::Display for Error {
             Error::Busy => write!(f, "another process has the store open"),
             Error::Damaged(cause) => write!(f, "the store is damaged ({cause})"),
             Error::Newer(cause) => write!(f, "the store is from a newer version of weir ({cause})"),
+            Error::Older(cause) => write!(f, "the store is in an older format ({cause})"),
+            Error::Deleted(cause) => write!(f, "the store's file was deleted ({cause})"),
             Error::Io(_) if self.is_disk_full() => write!(f, "the disk is full"),
             Error::Io(error) => write!(f, "{error}"),
         }
@@ -48,10 +64,13 @@ impl From<redb::Error> for Error {
         match error {
             Redb::DatabaseAlreadyOpen | Redb::LockProtocolMismatch => Error::Busy,
             Redb::Io(error) => error.into(),
-            Redb::Corrupted(cause) => Error::Damaged(cause),
-            Redb::UpgradeRequired(_) | Redb::TableTypeMismatch(_) | Redb::TableIsMultimap(_) => {
-                Error::Damaged(error.to_string())
+            // redb has no error of its own for a file format that is later than it knows.
+            Redb::Corrupted(cause) if cause.starts_with("Expected file format version") => {
+                Error::Newer(cause)
             }
+            Redb::Corrupted(cause) => Error::Damaged(cause),
+            Redb::UpgradeRequired(format) => Error::Older(format!("redb's file format {format}")),
+            Redb::TableTypeMismatch(_) | Redb::TableIsMultimap(_) => Error::Damaged(error.to_string()),
             other => Error::Io(io::Error::other(other.to_string())),
         }
     }

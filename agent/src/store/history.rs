@@ -3,11 +3,14 @@
 //! The log is cut into blocks of chunks. A block lies within one partition and knows its range of
 //! times, so it is the unit both of dropping and of skipping in a search.
 
+use std::cmp::Ordering;
+
 use serde::{Deserialize, Serialize};
 
 use super::Error;
 use super::table::{CHUNK_BYTES, Committed, Key, Kind, Table, disk_bytes};
 use crate::model::link::{Record, Records};
+use crate::model::time::Now;
 
 const BLOCK_BYTES: u64 = 256 << 10;
 
@@ -81,23 +84,33 @@ impl Log {
         self.head.rows
     }
 
-    /// Says whether it wrote a chunk. `now` is the wall clock, if it can be trusted.
-    pub fn push(&mut self, table: &mut Table, record: Record, now: Option<i64>) -> Result<bool, Error> {
+    /// How the count of partitions moves if a row opens the partition at `start`. `None` if the row
+    /// joins the open partition instead.
+    fn opening(&self, start: i64, partition_ms: i64, now: Now) -> Option<i64> {
+        let Some(open) = self.head.partition_start else { return Some(1) };
+        if start > open {
+            // A device's word alone, for a day that the gateway has not reached, must expire nothing.
+            (start <= now.wall_ms).then_some(1)
+        } else {
+            // A wrong clock had opened that partition in the future, so it is taken off the count again.
+            let is_in_future = now.synced && open > now.wall_ms.saturating_add(partition_ms);
+            (start < open && is_in_future).then_some(-1)
+        }
+    }
+
+    /// Says whether it wrote a chunk.
+    pub fn push(&mut self, table: &mut Table, record: Record, now: Now) -> Result<bool, Error> {
         let Some(retention) = self.retention else { return Ok(false) };
         let start = record.ts.saturating_sub(record.ts.rem_euclid(retention.partition_ms));
-        // An old row joins the open partition, unless a wrong clock opened that one in the future.
-        let opens_partition = self.head.partition_start.is_none_or(|open| {
-            start > open
-                || start < open && now.is_some_and(|now| open > now.saturating_add(retention.partition_ms))
-        });
+        let opening = self.opening(start, retention.partition_ms, now);
         const RECORD_OVERHEAD_BYTES: usize = 32;
         let is_full = self.staged.len() + record.values.len() + RECORD_OVERHEAD_BYTES > CHUNK_BYTES;
-        if opens_partition {
+        if let Some(step) = opening {
             self.flush(table)?;
             self.close_block(table)?;
-            self.head.open.partition += 1;
+            self.head.open.partition = self.head.open.partition.saturating_add_signed(step);
             self.head.partition_start = Some(start);
-            self.expire(table)?;
+            self.expire(table, now.wall_ms.saturating_sub(start) < retention.partition_ms)?;
         } else if is_full {
             self.flush(table)?;
         }
@@ -110,7 +123,7 @@ impl Log {
         self.head.rows += 1;
         self.kept += 1;
         Record { stream: "", ..record }.append_to(&mut self.staged);
-        Ok(opens_partition || is_full)
+        Ok(opening.is_some() || is_full)
     }
 
     pub fn flush(&mut self, table: &mut Table) -> Result<(), Error> {
@@ -139,12 +152,20 @@ impl Log {
         Ok(())
     }
 
-    /// Drops the partitions beyond `keep`.
-    pub fn expire(&mut self, table: &mut Table) -> Result<(), Error> {
-        let Some(Retention { keep, .. }) = self.retention else { return Ok(()) };
+    /// Drops the partitions beyond `keep`. If the open one `may_be_present`, and began with a leap far past
+    /// the whole retention, a wrong clock may have opened it. It then counts only once another follows.
+    pub fn expire(&mut self, table: &mut Table, may_be_present: bool) -> Result<(), Error> {
+        let Some(Retention { keep, partition_ms, .. }) = self.retention else { return Ok(()) };
         let last_expired = self.head.open.partition.saturating_sub(keep.into());
+        let leap_ms = partition_ms.saturating_mul(2 * i64::from(keep));
+        let leapt_before = self.head.partition_start.unwrap_or(0).saturating_sub(leap_ms);
+        let is_expired = |block: &Block| match block.partition.cmp(&last_expired) {
+            Ordering::Less => true,
+            Ordering::Equal => !may_be_present || block.earliest >= leapt_before,
+            Ordering::Greater => false,
+        };
         while last_expired > 0
-            && let Some(rows) = self.remove_block(table, last_expired)?
+            && let Some(rows) = self.remove_block(table, is_expired)?
         {
             self.expired += rows;
         }
@@ -157,14 +178,18 @@ impl Log {
             self.close_block(table)?;
         }
         self.dropped +=
-            self.remove_block(table, u64::MAX)?.ok_or_else(|| Error::Damaged("rows are missing".into()))?;
+            self.remove_block(table, |_| true)?.ok_or_else(|| Error::Damaged("rows are missing".into()))?;
         Ok(())
     }
 
-    /// Removes the first block if it is in `last_partition` or before, and says how many rows it had.
-    fn remove_block(&mut self, table: &mut Table, last_partition: u64) -> Result<Option<u64>, Error> {
+    /// Removes the first block if it `is_chosen`, and says how many rows it had.
+    fn remove_block(
+        &mut self,
+        table: &mut Table,
+        is_chosen: impl Fn(&Block) -> bool,
+    ) -> Result<Option<u64>, Error> {
         let first = table.first(Kind::HistoryBlock, &self.stream, |entry| entry.decode::<Block>())?;
-        let Some(block) = first.filter(|block| block.partition <= last_partition) else { return Ok(None) };
+        let Some(block) = first.filter(is_chosen) else { return Ok(None) };
         for chunk in block.first_chunk..block.end_chunk {
             table.remove(Key(Kind::HistoryChunk, &self.stream, chunk))?;
         }

@@ -1,5 +1,7 @@
 //! Saved state: for each owner, a snapshot followed by the records of what changed since.
 
+use std::collections::BTreeMap;
+
 use super::Error;
 use super::table::{CHUNK_BYTES, Committed, Key, Kind, Table};
 
@@ -14,7 +16,8 @@ pub fn append(table: &mut Table, kind: Kind, owner: &str, mut record: &[u8]) -> 
             return table.put(Key(kind, owner, number | LAST), chunk);
         }
         table.put(Key(kind, owner, number), chunk)?;
-        (record, number) = (rest, number + 2);
+        record = rest;
+        number += 2;
     }
 }
 
@@ -25,23 +28,37 @@ pub fn clear(table: &mut Table, kind: Kind, owner: &str) -> Result<(), Error> {
     Ok(())
 }
 
-/// Visits every record of a kind with its owner, each owner's in order. Those of an owner that is
-/// not wanted come empty, and take no memory.
-pub fn read(
+/// Every owner of records of a kind, with their bytes.
+pub fn owners(store: &Committed, kind: Kind) -> Result<BTreeMap<String, u64>, Error> {
+    let mut owners = BTreeMap::<String, u64>::new();
+    store.each(kind, |entry| {
+        *owners.entry(entry.name.into()).or_default() += entry.body.len() as u64;
+        Ok(())
+    })?;
+    Ok(owners)
+}
+
+/// Visits an owner's records in order, until `visit` fails.
+pub fn read<E>(
     store: &Committed,
     kind: Kind,
-    is_wanted: impl Fn(&str) -> bool,
-    mut visit: impl FnMut(&str, &[u8]),
-) -> Result<(), Error> {
+    owner: &str,
+    mut visit: impl FnMut(&[u8]) -> Result<(), E>,
+) -> Result<Result<(), E>, Error> {
     let mut record = Vec::new();
-    store.each(kind, |entry| {
-        if is_wanted(entry.name) {
-            record.extend_from_slice(entry.body);
+    let mut expected = 0;
+    let failure = store.find(Key(kind, owner, 0), |chunk| {
+        if chunk.number & !LAST != expected {
+            return Err(Error::Damaged("a part of the saved state is missing".into()));
         }
-        if entry.number & LAST != 0 {
-            visit(entry.name, &record);
-            record.clear();
+        expected += 2;
+        record.extend_from_slice(chunk.body);
+        if chunk.number & LAST == 0 {
+            return Ok(None);
         }
-        Ok(())
-    })
+        let outcome = visit(&record);
+        record.clear();
+        Ok(outcome.err())
+    })?;
+    Ok(failure.map_or(Ok(()), Err))
 }

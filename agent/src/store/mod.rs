@@ -4,10 +4,12 @@
 //! all. After any error the store must be dropped and opened again, which returns to the last commit.
 
 mod disk;
+mod displaced;
 mod error;
 mod history;
 mod journal;
 mod outbox;
+mod overlay;
 mod room;
 mod table;
 #[cfg(test)]
@@ -15,9 +17,12 @@ pub mod test_disk;
 #[cfg(test)]
 pub mod tests;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 pub use disk::{Disk, StateDir};
+use displaced::Displaced;
 pub use error::Error;
 use history::Log;
 pub use history::{HistoryPage, HistoryQuery, Retention};
@@ -25,9 +30,10 @@ use outbox::Queue;
 pub use room::COMMIT_BUDGET_BYTES;
 use room::Room;
 pub use table::Committed;
-use table::{CHUNK_BYTES, Key, Kind, Table};
+use table::{CHUNK_BYTES, FORMAT, Key, Kind, Table};
 
 use crate::model::link::{Parcel, Record, Records};
+use crate::model::time::Now;
 
 /// Past this, rows that wait in memory move into the open transaction.
 const STAGED_BYTES: usize = 128 << 10;
@@ -59,8 +65,7 @@ pub struct NewRow<'a> {
     pub ts: i64,
     pub unsynced: bool,
     pub values: &'a str,
-    /// The wall clock, if it can be trusted.
-    pub now: Option<i64>,
+    pub now: Now,
     /// A sink that is not to get it.
     pub except: Option<usize>,
 }
@@ -101,7 +106,11 @@ struct Stream {
 
 pub struct Store {
     table: Table,
+    // After the table, so that the directory stays locked until that is closed.
+    disk: Arc<dyn Disk>,
     epoch: u32,
+    is_new: bool,
+    displaced: Vec<Displaced>,
     streams: Vec<Stream>,
     /// Those of the layout's sinks, then those that removed sinks left behind.
     queues: Vec<Queue>,
@@ -113,27 +122,39 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn open(disk: &dyn Disk, layout: &Layout) -> Result<Store, Error> {
-        let mut table = Table::new(disk.open()?);
-        let (stored, epoch_key) = (table.committed()?, Key(Kind::Epoch, "", 0));
-        let (queues, logs) = (Queue::load_all(&stored)?, Log::load_all(&stored)?);
-        let epoch = match stored.get(epoch_key)? {
-            Some(epoch) => epoch,
-            None => {
-                // It fits a signed 32-bit column at the receiver.
-                let epoch = fastrand::u32(1..1 << 31);
-                table.set(epoch_key, &epoch)?;
-                table.commit()?;
-                epoch
-            }
-        };
+    /// Takes a database that `disk` has opened.
+    pub fn new(database: redb::Database, disk: Arc<dyn Disk>, layout: &Layout) -> Result<Store, Error> {
+        let mut table = Table::new(database);
+        let stored = table.committed()?;
+        let epoch_key = Key(Kind::Epoch, "", 0);
+        let found = stored.find(epoch_key, |entry| Ok(Some((entry.format, entry.decode()?))))?;
+        let queues = Queue::load_all(&stored)?;
+        let logs = Log::load_all(&stored)?;
         drop(stored);
-        let (streams, record, room) = (Vec::new(), Vec::new(), Room::default());
-        let mut store =
-            Store { table, epoch, streams, queues, sinks: 0, logs, room, record, staged_bytes: 0 };
+        // It fits a signed 32-bit column at the receiver.
+        let (format, epoch) = found.unwrap_or_else(|| (0, fastrand::u32(1..1 << 31)));
+        if format < FORMAT {
+            // Every version reads the epoch first, so this is what makes an older one refuse the store.
+            table.set(epoch_key, &epoch)?;
+            table.commit()?;
+        }
+        let mut store = Store {
+            table,
+            disk,
+            epoch,
+            is_new: found.is_none(),
+            displaced: Vec::new(),
+            streams: Vec::new(),
+            queues,
+            sinks: 0,
+            logs,
+            room: Room::default(),
+            record: Vec::new(),
+            staged_bytes: 0,
+        };
         store.arrange(layout)?;
-        store.room.measure(disk, store.row_bytes());
-        store.room.inherited_bytes = disk.used_bytes();
+        store.measure_room();
+        store.room.inherited_bytes = store.disk.used_bytes();
         Ok(store)
     }
 
@@ -155,7 +176,7 @@ impl Store {
             let log = route.history.map(|retention| self.keep_history(&route.stream, retention));
             self.streams.push(Stream { route: route.clone(), log, seq, stored_seq: seq });
         }
-        self.logs.iter_mut().try_for_each(|log| log.expire(&mut self.table))
+        self.logs.iter_mut().try_for_each(|log| log.expire(&mut self.table, true))
     }
 
     fn keep_history(&mut self, stream: &str, retention: Retention) -> usize {
@@ -169,6 +190,11 @@ impl Store {
 
     pub fn epoch(&self) -> u32 {
         self.epoch
+    }
+
+    /// Whether it had never been opened before.
+    pub fn is_new(&self) -> bool {
+        self.is_new
     }
 
     /// Numbers a row and queues it for each of its sinks.
@@ -220,18 +246,23 @@ impl Store {
         journal::clear(&mut self.table, shelf.kind(), owner)
     }
 
-    /// Visits the committed records with their owners, each owner's in the order they were saved.
-    pub fn restore(
+    /// Who has committed records, and how many bytes of them.
+    pub fn owners(&self, shelf: Shelf) -> Result<BTreeMap<String, u64>, Error> {
+        journal::owners(&self.table.committed()?, shelf.kind())
+    }
+
+    /// Visits an owner's committed records in the order they were saved, until `visit` fails.
+    pub fn restore<E>(
         &self,
         shelf: Shelf,
-        is_wanted: impl Fn(&str) -> bool,
-        visit: impl FnMut(&str, &[u8]),
-    ) -> Result<(), Error> {
-        journal::read(&self.table.committed()?, shelf.kind(), is_wanted, visit)
+        owner: &str,
+        visit: impl FnMut(&[u8]) -> Result<(), E>,
+    ) -> Result<Result<(), E>, Error> {
+        journal::read(&self.table.committed()?, shelf.kind(), owner, visit)
     }
 
     /// Makes everything so far durable. If nothing changed, it writes nothing and gives false.
-    pub fn commit(&mut self, disk: &dyn Disk) -> Result<bool, Error> {
+    pub fn commit(&mut self) -> Result<bool, Error> {
         self.flush()?;
         for stream in self.streams.iter_mut().filter(|stream| stream.seq != stream.stored_seq) {
             self.table.set(Key(Kind::Sequence, &stream.route.stream, 0), &stream.seq)?;
@@ -243,7 +274,7 @@ impl Store {
         self.queues.iter_mut().for_each(Queue::mark_committed);
         self.record.clear();
         self.record.shrink_to(CHUNK_BYTES);
-        self.room.measure(disk, self.row_bytes());
+        self.measure_room();
         Ok(wrote)
     }
 

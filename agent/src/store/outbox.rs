@@ -117,7 +117,11 @@ impl Queue {
 
     /// The committed rows from `position` to the end of its chunk.
     pub fn read(&self, store: &Committed, position: u64) -> Result<Option<Parcel>, Error> {
-        store.find(Key(Kind::QueueChunk, &self.sink, position + 1), |chunk| {
+        let position = position.max(self.committed.first);
+        if position >= self.committed.end {
+            return Ok(None);
+        }
+        let found = store.find(Key(Kind::QueueChunk, &self.sink, position + 1), |chunk| {
             let mut records = Records(chunk.body);
             let rows = records.by_ref().count() as u64;
             let (Some(start), []) = (chunk.number.checked_sub(rows), records.0) else {
@@ -127,6 +131,11 @@ impl Queue {
             records = Records(chunk.body);
             records.by_ref().take((first - start) as usize).for_each(drop);
             Ok(Some(Parcel { first, end: chunk.number, bytes: records.0.to_vec() }))
-        })
+        })?;
+        // A damaged key hides its chunk from a search, and no checksum is ever asked.
+        match found {
+            Some(rows) if rows.first == position => Ok(Some(rows)),
+            _ => Err(Error::Damaged("queued rows are missing".into())),
+        }
     }
 }

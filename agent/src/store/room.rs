@@ -1,6 +1,6 @@
 //! Keeping rows within the outbox's cap, each history's cap and the disk, by dropping the oldest.
 
-use super::{Disk, Error, Log, Queue, Store};
+use super::{Error, Log, Queue, Store};
 use crate::model::units::MIB;
 
 pub const COMMIT_BUDGET_BYTES: u64 = MIB;
@@ -22,21 +22,25 @@ pub struct Room {
     is_ample: bool,
 }
 
-impl Room {
-    pub fn measure(&mut self, disk: &dyn Disk, row_bytes: u64) {
-        self.available_bytes = disk.available_bytes();
-        let spare = self.available_bytes.saturating_sub(HEADROOM_BYTES);
-        let was_ample = std::mem::replace(&mut self.is_ample, spare >= 2 * HEADROOM_BYTES);
-        if self.is_ample && !was_ample {
-            disk.hold_reserve(true);
-        }
-        self.peak_bytes = self.peak_bytes.max(row_bytes);
-        // Half, since the count of a row's bytes is an estimate.
-        self.disk_bytes = (row_bytes + spare / 2).max(self.peak_bytes).max(LEAST_BYTES);
-    }
-}
-
 impl Store {
+    pub(super) fn measure_room(&mut self) {
+        let row_bytes = self.row_bytes();
+        let room = &mut self.room;
+        room.available_bytes = self.disk.available_bytes();
+        let spare = room.available_bytes.saturating_sub(HEADROOM_BYTES);
+        let was_ample = std::mem::replace(&mut room.is_ample, spare >= 2 * HEADROOM_BYTES);
+        if room.is_ample && !was_ample {
+            self.disk.hold_reserve(true);
+        }
+        room.peak_bytes = room.peak_bytes.max(row_bytes);
+        // Half, since the count of a row's bytes is an estimate.
+        room.disk_bytes = (row_bytes + spare / 2).max(room.peak_bytes).max(LEAST_BYTES);
+    }
+
+    pub fn disk_is_ample(&self) -> bool {
+        self.room.is_ample
+    }
+
     pub fn outbox_bytes(&self) -> u64 {
         self.queues.iter().map(Queue::bytes).sum()
     }
@@ -62,9 +66,11 @@ impl Store {
         self.outbox_bytes() + self.logs.iter().map(Log::bytes).sum::<u64>()
     }
 
-    /// After the disk was full: has the next commit drop the oldest quarter of the rows.
+    /// After the disk was full: has the next commit drop enough of the oldest rows for later commits to
+    /// work in their pages.
     pub fn shed(&mut self) {
-        self.room.disk_bytes = (self.row_bytes() / 4 * 3).max(LEAST_BYTES);
+        let shed_bytes = (self.row_bytes() / 4).min(2 * COMMIT_BUDGET_BYTES);
+        self.room.disk_bytes = (self.row_bytes() - shed_bytes).max(LEAST_BYTES);
         self.room.peak_bytes = 0;
     }
 
@@ -94,6 +100,12 @@ impl Store {
             {
                 log.drop_oldest(&mut self.table)?;
             }
+        }
+        // Somebody may have made room since the last commit.
+        if self.row_bytes() > self.room.disk_bytes
+            && self.disk.available_bytes().saturating_sub(self.room.available_bytes) > HEADROOM_BYTES
+        {
+            self.measure_room();
         }
         while self.row_bytes() > self.room.disk_bytes {
             let largest_queue = self.queues.iter().map(Queue::bytes).max().unwrap_or(0);

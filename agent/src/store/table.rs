@@ -11,8 +11,9 @@ use serde::de::DeserializeOwned;
 
 use super::Error;
 
-/// The version of everything stored. `tests/fixtures` holds a store of each version so far.
-pub const FORMAT: u8 = 1;
+/// The version that every value is written with. An older binary refuses a store in which it meets a
+/// later one. Format 2 has the values of format 1, and adds `Kind::Displaced` and the engine's format 2.
+pub const FORMAT: u8 = 2;
 
 /// redb gives a large value a power of two of pages, so values are cut just under one.
 pub const CHUNK_BYTES: usize = 16_000;
@@ -32,6 +33,7 @@ pub enum Kind {
     QueueChunk = 7,
     HistoryBlock = 8,
     HistoryChunk = 9,
+    Displaced = 10,
 }
 
 /// A kind, a name and a number, which sort in that order.
@@ -51,6 +53,7 @@ impl<'a> Key<'a> {
 
 /// A stored value whose checksum has been verified.
 pub struct Entry<'a> {
+    pub format: u8,
     pub name: &'a str,
     pub number: u64,
     pub body: &'a [u8],
@@ -70,6 +73,7 @@ impl<'a> Entry<'a> {
         }
         let Some(([_kind, name @ .., 0], number)) = key.split_last_chunk() else { return Err(damaged()) };
         Ok(Entry {
+            format,
             name: str::from_utf8(name).map_err(|_| damaged())?,
             number: u64::from_be_bytes(*number),
             body,

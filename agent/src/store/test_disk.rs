@@ -1,12 +1,14 @@
 //! A disk in memory that fails on demand, and loses unsynced writes in a power cut.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use redb::{BackendError, Database, StorageBackend};
 
-use super::disk::builder;
-use super::{Disk, Error};
+use super::disk::{Opened, builder, open_and_repair};
+use super::overlay::Overlay;
+use super::{Disk, Error, Layout, Store};
 
 const SECTOR_BYTES: usize = 512;
 
@@ -39,7 +41,8 @@ struct Media {
     /// After so many more writes and syncs, all of them fail.
     fails_in: Option<(u32, io::ErrorKind)>,
     has_failed: bool,
-    set_aside: Vec<Vec<u8>>,
+    /// By name.
+    kept: BTreeMap<String, Vec<u8>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -50,12 +53,16 @@ impl TestDisk {
         TestDisk(Arc::new(Mutex::new(Media { visible: image.clone(), durable: image, ..Media::default() })))
     }
 
+    pub fn store(&self, layout: &Layout) -> Result<Store, Error> {
+        Store::new(self.open()?.database, Arc::new(self.clone()), layout)
+    }
+
     pub fn image(&self) -> Vec<u8> {
         self.media().visible.clone()
     }
 
-    pub fn images_set_aside(&self) -> Vec<Vec<u8>> {
-        self.media().set_aside.clone()
+    pub fn kept(&self) -> BTreeMap<String, Vec<u8>> {
+        self.media().kept.clone()
     }
 
     pub fn has_failed(&self) -> bool {
@@ -135,7 +142,9 @@ impl StorageBackend for TestDisk {
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
-        let media = &mut *self.step()?;
+        // What has been written has its room, so a disk that has been found full can still sync it.
+        let is_full = matches!(self.media().fails_in, Some((_, io::ErrorKind::StorageFull)));
+        let media = &mut *if is_full && self.has_failed() { self.media() } else { self.step()? };
         media.unsynced.drain(..).for_each(|change| change.apply(&mut media.durable));
         Ok(())
     }
@@ -146,15 +155,33 @@ impl StorageBackend for TestDisk {
 }
 
 impl Disk for TestDisk {
-    fn open(&self) -> Result<Database, Error> {
-        Ok(builder().create_with_backend(self.clone())?)
+    fn open(&self) -> Result<Opened, Error> {
+        open_and_repair(|builder| builder.create_with_backend(self.clone()))
+    }
+
+    fn open_view(&self) -> Result<Database, Error> {
+        Ok(builder().create_with_backend(Overlay::new(self.clone())?)?)
+    }
+
+    fn is_in_place(&self) -> bool {
+        true
     }
 
     fn set_aside(&self, label: &str) -> io::Result<String> {
         let media = &mut *self.media();
-        media.set_aside.push(std::mem::take(&mut media.visible));
-        (media.durable, media.unsynced) = Default::default();
+        media.kept.insert(label.into(), std::mem::take(&mut media.visible));
+        media.durable.clear();
+        media.unsynced.clear();
         Ok(label.into())
+    }
+
+    fn keep_state(&self, name: &str, content: &[u8]) -> io::Result<String> {
+        self.step()?.kept.insert(name.into(), content.into());
+        Ok(name.into())
+    }
+
+    fn kept_files(&self) -> Vec<String> {
+        self.media().kept.keys().cloned().collect()
     }
 
     fn available_bytes(&self) -> u64 {

@@ -1,4 +1,3 @@
-use super::table::{FORMAT, Key, Kind};
 use super::test_disk::TestDisk;
 use super::*;
 
@@ -19,8 +18,12 @@ fn layout(outbox_bytes: u64, history_bytes: u64) -> Layout {
 }
 
 fn append(store: &mut Store, stream: usize, times: impl IntoIterator<Item = i64>) {
+    append_at(store, stream, times, Now::virtual_at(100 * DAY_MS));
+}
+
+fn append_at(store: &mut Store, stream: usize, times: impl IntoIterator<Item = i64>, now: Now) {
     for ts in times {
-        let (values, now) = (&format!(r#"{{"v":{ts},"pad":"{:100}"}}"#, ""), Some(100 * DAY_MS));
+        let values = &format!(r#"{{"v":{ts},"pad":"{:100}"}}"#, "");
         store.append(NewRow { stream, ts, unsynced: false, values, now, except: None }).unwrap();
     }
 }
@@ -49,38 +52,42 @@ fn history(store: &Store, since: Option<i64>, until: Option<i64>) -> Vec<i64> {
 #[test]
 fn only_committed_work_survives() {
     let (disk, layout) = (TestDisk::default(), layout(1 << 30, 1 << 30));
-    let mut store = Store::open(&disk, &layout).unwrap();
+    let mut store = disk.store(&layout).unwrap();
     let (epoch, large) = (store.epoch(), vec![7; 3 * CHUNK_BYTES]);
     append(&mut store, 0, 0..500);
     for (record, whole) in [(&b"old"[..], true), (&large, true), (b"", false), (b"change", false)] {
         store.save(Shelf::Engine, "rule", record, whole).unwrap();
     }
-    store.commit(&disk).unwrap();
+    store.commit().unwrap();
     store.release(0, 333).unwrap();
-    store.commit(&disk).unwrap();
+    store.commit().unwrap();
     append(&mut store, 0, 0..500);
     store.save(Shelf::Engine, "rule", b"uncommitted", true).unwrap();
     drop(store);
 
-    let mut store = Store::open(&disk, &layout).unwrap();
+    let mut store = disk.store(&layout).unwrap();
     append(&mut store, 0, 0..1);
-    store.commit(&disk).unwrap();
+    store.commit().unwrap();
     let mut records = Vec::new();
-    store.restore(Shelf::Engine, |_| true, |_, record| records.push(record.to_vec())).unwrap();
+    let read = store.restore::<()>(Shelf::Engine, "rule", |record| {
+        records.push(record.to_vec());
+        Ok(())
+    });
+    assert_eq!(read.unwrap(), Ok(()));
     assert_eq!(records, [large, vec![], b"change".into()]);
     assert_eq!((store.epoch(), queued(&store, 0)), (epoch, (334..=501).collect()));
-    assert!(!store.commit(&disk).unwrap(), "a commit with no change wrote something");
+    assert!(!store.commit().unwrap(), "a commit with no change wrote something");
 }
 
 #[test]
 fn a_full_outbox_drops_the_oldest_rows_of_the_sink_furthest_behind() {
     let disk = TestDisk::default();
-    let mut store = Store::open(&disk, &layout(256 << 10, 0)).unwrap();
+    let mut store = disk.store(&layout(256 << 10, 0)).unwrap();
     append(&mut store, 1, 0..10);
-    store.commit(&disk).unwrap();
+    store.commit().unwrap();
     append(&mut store, 0, 0..20_000);
     assert!(store.outbox_bytes() <= 256 << 10, "the cap holds inside a transaction too");
-    store.commit(&disk).unwrap();
+    store.commit().unwrap();
     let dropped = store.take_turnover()[0].dropped;
     assert!((17_000..19_000).contains(&dropped), "{dropped}");
     assert_eq!(queued(&store, 0), (dropped + 1..=20_000).collect::<Vec<_>>());
@@ -91,27 +98,27 @@ fn a_full_outbox_drops_the_oldest_rows_of_the_sink_furthest_behind() {
 fn a_removed_sink_keeps_its_rows_until_the_room_is_needed() {
     let (disk, whole) = (TestDisk::default(), layout(256 << 10, 0));
     let reduced = Layout { sinks: vec!["bulk".into()], streams: whole.streams[..1].into(), ..whole.clone() };
-    let mut store = Store::open(&disk, &whole).unwrap();
+    let mut store = disk.store(&whole).unwrap();
     append(&mut store, 1, 0..10);
-    store.commit(&disk).unwrap();
+    store.commit().unwrap();
     store.arrange(&reduced).unwrap();
     assert_eq!(store.left_behind().collect::<Vec<_>>(), [("alarms", 10)]);
     store.arrange(&whole).unwrap();
     assert_eq!(queued(&store, 1).len(), 10);
     store.arrange(&reduced).unwrap();
     append(&mut store, 0, 0..3000);
-    store.commit(&disk).unwrap();
+    store.commit().unwrap();
     assert_eq!((store.left_behind().count(), store.take_turnover()[1].dropped), (0, 10));
 }
 
 #[test]
 fn history_keeps_its_newest_partitions_and_reuses_the_space() {
     let disk = TestDisk::default();
-    let mut store = Store::open(&disk, &layout(0, 1 << 30)).unwrap();
+    let mut store = disk.store(&layout(0, 1 << 30)).unwrap();
     let day = |day: i64| (0..2500).map(move |row| day * DAY_MS + row);
     for number in 0..30 {
         append(&mut store, 2, day(number));
-        store.commit(&disk).unwrap();
+        store.commit().unwrap();
     }
     assert_eq!(history(&store, None, None), (27..30).flat_map(day).collect::<Vec<_>>());
     assert_eq!(store.take_turnover()[2].expired, 27 * 2500);
@@ -123,25 +130,104 @@ fn history_keeps_its_newest_partitions_and_reuses_the_space() {
 #[test]
 fn wild_times_do_not_expire_the_history() {
     let disk = TestDisk::default();
-    let mut store = Store::open(&disk, &layout(0, 1 << 30)).unwrap();
+    let mut store = disk.store(&layout(0, 1 << 30)).unwrap();
     let today = 100 * DAY_MS;
     let times = [today, 5, today + 1, i64::MIN, 47_000 * DAY_MS, today + 2, 6];
     append(&mut store, 2, times);
-    store.commit(&disk).unwrap();
+    store.commit().unwrap();
     assert_eq!(history(&store, None, None), times);
     assert_eq!(history(&store, Some(0), Some(10)), [5, 6]);
     // Retention goes on after the row from the future.
-    append(&mut store, 2, (1..=3).map(|days| today + days * DAY_MS));
-    store.commit(&disk).unwrap();
+    for day in 101..=103 {
+        append_at(&mut store, 2, [day * DAY_MS], Now::virtual_at(day * DAY_MS));
+    }
+    store.commit().unwrap();
     assert_eq!(history(&store, None, None).len(), 3);
+}
+
+#[test]
+fn wrong_clocks_do_not_expire_even_a_history_of_one_partition() {
+    let today = 20_000 * DAY_MS;
+    let mut layout = layout(0, 1 << 30);
+    layout.streams[2].history.as_mut().unwrap().keep = 1;
+    let disk = TestDisk::default();
+    let mut store = disk.store(&layout).unwrap();
+    append_at(&mut store, 2, [today], Now::virtual_at(today));
+    let unset = Now { synced: false, ..Now::virtual_at(5000) };
+    append_at(&mut store, 2, (47_000..47_009).map(|day| day * DAY_MS), unset);
+    for days_ahead in [3650, 0, 40, 0, 900] {
+        let wall_ms = today + days_ahead * DAY_MS + 1;
+        append_at(&mut store, 2, [wall_ms], Now::virtual_at(wall_ms));
+    }
+    store.commit().unwrap();
+    drop(store);
+    let mut store = disk.store(&layout).unwrap();
+    store.commit().unwrap();
+    assert_eq!(history(&store, Some(today), Some(today + DAY_MS)), [today, today + 1, today + 1]);
+    for day in 0..=2 {
+        append_at(&mut store, 2, [today + day * DAY_MS], Now::virtual_at(today + day * DAY_MS));
+    }
+    store.commit().unwrap();
+    assert_eq!(history(&store, None, None), [today + 2 * DAY_MS]);
+}
+
+#[test]
+fn displaced_state_stays_for_a_week_and_within_its_size() {
+    let mut store = TestDisk::default().store(&layout(0, 0)).unwrap();
+    let mut displace = |sizes: &[(&str, u64)], day: i64| {
+        let stored = store.owners(Shelf::Engine).unwrap();
+        for (owner, _) in sizes.iter().filter(|(owner, _)| !stored.contains_key(*owner)) {
+            store.save(Shelf::Engine, owner, b"state", true).unwrap();
+        }
+        store.displace(sizes.iter().map(|(owner, bytes)| (owner.to_string(), *bytes)).collect()).unwrap();
+        store.expire_displaced(Now::virtual_at(day * DAY_MS)).unwrap();
+        store.commit().unwrap();
+        store.owners(Shelf::Engine).unwrap().into_keys().collect::<Vec<_>>()
+    };
+    assert_eq!(displace(&[("b", 40 << 20)], 0), ["b"]);
+    assert_eq!(displace(&[("b", 40 << 20), ("a", 20 << 20)], 1), ["a", "b"]);
+    assert_eq!(displace(&[("b", 40 << 20), ("a", 20 << 20), ("c", 20 << 20)], 2), ["a", "c"]);
+    assert_eq!(displace(&[("a", 1), ("c", 1)], 9), ["c"]);
+    assert_eq!(displace(&[("c", 1)], 4000), ["c"]);
+    assert_eq!(displace(&[("c", 1)], 9), ["c"]);
+    assert!(displace(&[("c", 1)], 17).is_empty());
+}
+
+#[test]
+fn a_damaged_last_commit_is_rolled_back_with_a_notice() {
+    let disk = TestDisk::default();
+    let mut store = disk.store(&layout(1 << 30, 0)).unwrap();
+    for times in [0..10, 777_000..777_001] {
+        append(&mut store, 0, times);
+        store.commit().unwrap();
+    }
+    let mut image = disk.image();
+    assert!(TestDisk::holding(image.clone()).open().unwrap().notices.is_empty());
+    let row = memchr::memmem::find(&image, br#""v":777000"#).unwrap();
+    image[row] ^= 1;
+    assert!(TestDisk::holding(image).open().unwrap().notices[0].contains("rolled back"));
+}
+
+#[test]
+fn a_view_reads_the_last_commit_and_writes_nothing() {
+    let disk = TestDisk::default();
+    let mut store = disk.store(&layout(1 << 30, 0)).unwrap();
+    append(&mut store, 0, 0..900);
+    store.commit().unwrap();
+    let crashed = TestDisk::holding(disk.image());
+    let view =
+        Store::new(crashed.open_view().unwrap(), Arc::new(crashed.clone()), &layout(1 << 30, 0)).unwrap();
+    assert_eq!(queued(&view, 0), (1..=900).collect::<Vec<_>>());
+    drop(view);
+    assert!(crashed.image() == disk.image());
 }
 
 #[test]
 fn history_stays_under_its_byte_cap() {
     let disk = TestDisk::default();
-    let mut store = Store::open(&disk, &layout(0, 512 << 10)).unwrap();
+    let mut store = disk.store(&layout(0, 512 << 10)).unwrap();
     append(&mut store, 2, 0..20_000);
-    store.commit(&disk).unwrap();
+    store.commit().unwrap();
     let (dropped, (rows, bytes)) = (store.take_turnover()[2].dropped, store.history_size(2));
     assert!((400 << 10..=512 << 10).contains(&bytes), "{bytes}");
     assert_eq!(history(&store, None, None), (dropped as i64..20_000).collect::<Vec<_>>());
@@ -151,10 +237,10 @@ fn history_stays_under_its_byte_cap() {
 /// A closed store with rows in the outbox.
 pub fn small_image(format: u8) -> Vec<u8> {
     let disk = TestDisk::default();
-    let mut store = Store::open(&disk, &layout(1 << 30, 1 << 30)).unwrap();
+    let mut store = disk.store(&layout(1 << 30, 1 << 30)).unwrap();
     append(&mut store, 0, 0..400);
     store.table.put_in_format(format, Key(Kind::Epoch, "", 0), &[1]).unwrap();
-    store.commit(&disk).unwrap();
+    store.commit().unwrap();
     store.table.compact().unwrap();
     drop(store);
     disk.image()
@@ -162,7 +248,7 @@ pub fn small_image(format: u8) -> Vec<u8> {
 
 #[test]
 fn a_later_format_is_told_from_damage() {
-    let opened = Store::open(&TestDisk::holding(small_image(FORMAT + 1)), &layout(0, 0));
+    let opened = TestDisk::holding(small_image(FORMAT + 1)).store(&layout(0, 0));
     assert!(matches!(opened, Err(Error::Newer(_))));
 }
 
@@ -170,7 +256,7 @@ fn a_later_format_is_told_from_damage() {
 fn damage_is_refused_or_harmless() {
     let (image, layout) = (small_image(FORMAT), layout(1 << 30, 1 << 30));
     let rows = |store: &Store| store.read(0, 200).unwrap().unwrap().bytes;
-    let right = rows(&Store::open(&TestDisk::holding(image.clone()), &layout).unwrap());
+    let right = rows(&TestDisk::holding(image.clone()).store(&layout).unwrap());
     let (mut random, mut refused) = (fastrand::Rng::with_seed(1), 0);
     let header_bytes = (0..320).map(|at| (0, at));
     let anywhere = (0..300).map(|trial| (trial % 3, fastrand::Rng::with_seed(trial).usize(1..image.len())));
@@ -181,11 +267,13 @@ fn damage_is_refused_or_harmless() {
             1 => damaged[at / 4096 * 4096..][..4096].fill(0),
             _ => damaged.truncate(at),
         }
-        match Store::open(&TestDisk::holding(damaged), &layout) {
+        match TestDisk::holding(damaged).store(&layout) {
             Ok(store) => {
                 assert_eq!((queued(&store, 0).len(), rows(&store)), (400, right.clone()), "{kind} at {at}")
             }
             Err(Error::Damaged(_)) => refused += 1,
+            // These two bytes hold redb's file format.
+            Err(Error::Newer(_) | Error::Older(_)) if at == 64 || at == 192 => refused += 1,
             Err(other) => panic!("damage {kind} at {at} gave: {other}"),
         }
     }

@@ -260,6 +260,10 @@ fn percentile<V: Datum, S: Storage>(values: &Ring<(u64, V), S>, fraction: f64) -
 }
 
 impl<V: Datum, S: Storage> Held for Accumulator<V, S> {
+    fn nominal_bytes() -> usize {
+        24 + 2 * V::nominal_bytes().max(24)
+    }
+
     #[inline(always)]
     fn heap_bytes(&self) -> usize {
         if matches!(self, Self::Count(_) | Self::Sum(_)) { 0 } else { self.owned_bytes() }

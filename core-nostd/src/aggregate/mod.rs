@@ -114,11 +114,16 @@ impl Aggregate {
 
     /// What a sketch takes, given values of type `V` that own nothing. Zero for other aggregates.
     pub fn sketch_bytes<V>(&self) -> usize {
+        self.sketch_cost(size_of::<(V, u64)>())
+    }
+
+    /// The same, where a value with its count takes `counter_bytes`.
+    pub(crate) fn sketch_cost(&self, counter_bytes: usize) -> usize {
         block_bytes(match *self {
             Aggregate::Histogram { buckets, .. } => 8 * buckets.count,
             Aggregate::Distinct { precision } => 1 << precision,
             Aggregate::Quantile { capacity, .. } => 18 * capacity,
-            Aggregate::TopK { capacity, .. } => size_of::<(V, u64)>() * capacity * 9 / 8,
+            Aggregate::TopK { capacity, .. } => counter_bytes * capacity * 9 / 8,
             _ => 0,
         })
     }

@@ -86,6 +86,10 @@ impl<V: Datum, L: Sequence<V>, S: Storage> Collection<V, L, S> {
 }
 
 impl<V: Datum, L: Sequence<V>, S: Storage> Held for Collection<V, L, S> {
+    fn nominal_bytes() -> usize {
+        96 + L::nominal_bytes()
+    }
+
     fn heap_bytes(&self) -> usize {
         self.values.heap_bytes() + self.places.heap_bytes()
     }

@@ -48,6 +48,10 @@ impl<V: Default + Held, S: Storage> Lag<V, S> {
 }
 
 impl<V: Default + Held, S: Storage> Held for Lag<V, S> {
+    fn nominal_bytes() -> usize {
+        48
+    }
+
     fn heap_bytes(&self) -> usize {
         self.0.heap_bytes()
     }
@@ -85,6 +89,10 @@ impl<V: Datum> Latest<V> {
 }
 
 impl<V: Held> Held for Latest<V> {
+    fn nominal_bytes() -> usize {
+        V::nominal_bytes()
+    }
+
     fn heap_bytes(&self) -> usize {
         self.0.heap_bytes()
     }
@@ -116,6 +124,10 @@ impl<V: Datum, S: Storage> Changes<V, S> {
 }
 
 impl<V: Datum, S: Storage> Held for Changes<V, S> {
+    fn nominal_bytes() -> usize {
+        88
+    }
+
     fn heap_bytes(&self) -> usize {
         self.0.heap_bytes()
     }

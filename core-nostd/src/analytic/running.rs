@@ -118,6 +118,10 @@ impl<V: Datum> Running<V> {
 }
 
 impl<V: Held> Held for Running<V> {
+    fn nominal_bytes() -> usize {
+        2 * V::nominal_bytes().max(24)
+    }
+
     fn heap_bytes(&self) -> usize {
         match &self.0 {
             State::Best(_, value) => value.heap_bytes(),

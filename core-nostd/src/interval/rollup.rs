@@ -69,7 +69,11 @@ impl Interval {
     }
 }
 
-impl Held for Interval {}
+impl Held for Interval {
+    fn nominal_bytes() -> usize {
+        112
+    }
+}
 
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
@@ -85,6 +89,10 @@ impl<S: Storage> Default for Series<S> {
 }
 
 impl<S: Storage> Held for Series<S> {
+    fn nominal_bytes() -> usize {
+        160
+    }
+
     fn heap_bytes(&self) -> usize {
         self.ring.heap_bytes()
     }

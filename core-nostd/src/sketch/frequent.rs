@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use crate::storage::List;
+use crate::storage::{List, item_cost};
 use crate::{Datum, Held, Storage};
 
 /// The counters of Misra and Gries (1982), in order of value.
@@ -67,6 +67,6 @@ impl<V: Datum, S: Storage> Frequent<V, S> {
 
 impl<V: Datum, S: Storage> Held for Frequent<V, S> {
     fn heap_bytes(&self) -> usize {
-        List::<(V, u64), S>::bytes_for(self.peak.into()) + self.owned_bytes as usize
+        List::<(V, u64), S>::cost_of(self.peak.into(), item_cost::<(V, u64), S>()) + self.owned_bytes as usize
     }
 }

@@ -42,7 +42,12 @@ impl<T, S: Storage> List<T, S> {
 
     /// The most that a list takes if it has never been longer than `len`.
     pub const fn bytes_for(len: usize) -> usize {
-        block_bytes((len + len / 8) * size_of::<T>())
+        Self::cost_of(len, size_of::<T>())
+    }
+
+    /// The same, for items that count for `item_bytes` each.
+    pub const fn cost_of(len: usize, item_bytes: usize) -> usize {
+        block_bytes((len + len / 8) * item_bytes)
     }
 
     fn reserve(&mut self, capacity: usize) {

@@ -11,7 +11,21 @@ pub use ring::Ring;
 pub(crate) use table::Room;
 pub use table::{Handle, Table};
 
-use crate::Full;
+use crate::{Full, Held};
+
+/// What one item of a container counts against a limit.
+#[inline]
+pub(crate) fn item_cost<T: Held, S: Storage>() -> usize {
+    if !S::NOMINAL_COSTS {
+        return size_of::<T>();
+    }
+    debug_assert!(
+        size_of::<T>() <= T::nominal_bytes(),
+        "{} has outgrown its cost",
+        core::any::type_name::<T>()
+    );
+    T::nominal_bytes()
+}
 
 /// A family of buffers. Every operator takes one as a type parameter.
 ///
@@ -20,6 +34,10 @@ use crate::Full;
 pub trait Storage {
     /// The most items that one buffer can ever hold.
     const CAPACITY: usize;
+    /// Whether an item counts against a limit with its [`Held::nominal_bytes`], and not with its size.
+    /// Limits then act alike on every processor and in every release, so that a record of the input
+    /// can stand in for saved state. The nominal costs assume buffers that are three words each.
+    const NOMINAL_COSTS: bool = false;
     /// A buffer of `T`.
     type Buffer<T>: Buffer<T>;
 }

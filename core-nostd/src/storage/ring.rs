@@ -1,7 +1,7 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::list::{Sequence, collect};
-use super::{Buffer, Storage};
+use super::{Buffer, Storage, item_cost};
 use crate::{Full, Held, block_bytes};
 
 /// A ring up to this long keeps exactly the slots that it once needed, so emptying and refilling
@@ -73,18 +73,6 @@ impl<T, S: Storage> Ring<T, S> {
         if slot >= self.slots.len() { slot - self.slots.len() } else { slot }
     }
 
-    #[inline]
-    fn set_len(&mut self, len: u32, peak: u8) {
-        let slot_bytes = |ring: &Self| block_bytes(ring.allowed_slots() * size_of::<T>());
-        if peak == self.peak && usize::from(peak) <= SMALL {
-            self.len = len;
-            return;
-        }
-        self.bytes -= slot_bytes(self);
-        (self.len, self.peak) = (len, peak);
-        self.bytes += slot_bytes(self);
-    }
-
     fn allowed_slots(&self) -> usize {
         match usize::from(self.peak) {
             peak @ ..=SMALL => peak,
@@ -94,6 +82,18 @@ impl<T, S: Storage> Ring<T, S> {
 }
 
 impl<T: Default + Held, S: Storage> Ring<T, S> {
+    #[inline]
+    fn set_len(&mut self, len: u32, peak: u8) {
+        let slot_bytes = |ring: &Self| block_bytes(ring.allowed_slots() * item_cost::<T, S>());
+        if peak == self.peak && usize::from(peak) <= SMALL {
+            self.len = len;
+            return;
+        }
+        self.bytes -= slot_bytes(self);
+        (self.len, self.peak) = (len, peak);
+        self.bytes += slot_bytes(self);
+    }
+
     /// Adds the newest item.
     pub fn push(&mut self, item: T) -> Result<(), Full<T>> {
         if self.len() == self.slots.len() {

@@ -2,7 +2,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::list::Sequence;
-use super::{List, Storage};
+use super::{List, Storage, item_cost};
 use crate::{Full, Held, Key, Lookup, Losses};
 
 /// Names an entry of a [`Table`] until it is removed, across save and restore too.
@@ -16,6 +16,10 @@ impl Handle {
 }
 
 const NONE: u32 = u32::MAX;
+/// The hash and the three links of a slot.
+const LINK_BYTES: usize = 16;
+/// An entry's share of the buckets, and of the lists in which a window puts its keys in order.
+const INDEX_BYTES: usize = 40;
 
 struct Slot<K, T> {
     entry: Option<(K, T)>,
@@ -88,10 +92,9 @@ impl<K, T, S: Storage> Table<K, T, S> {
     }
 
     /// What a table takes for `slots` entries, apart from what they own. Freed slots are reused,
-    /// not returned, so they go on counting. Each has a share of the buckets, and of the lists in
-    /// which a window puts its keys in order.
+    /// not returned, so they go on counting.
     pub const fn bytes_for(slots: usize) -> usize {
-        List::<Slot<K, T>, S>::bytes_for(slots) + slots * 40
+        List::<Slot<K, T>, S>::bytes_for(slots) + slots * INDEX_BYTES
     }
 
     fn unlink(&mut self, at: u32) {
@@ -145,6 +148,16 @@ impl<K, T, S: Storage> Table<K, T, S> {
 }
 
 impl<K: Key, T: Held, S: Storage> Table<K, T, S> {
+    /// [`bytes_for`](Self::bytes_for), at the storage's costs.
+    #[inline]
+    pub(crate) fn cost_of(slots: usize) -> usize {
+        if !S::NOMINAL_COSTS {
+            return Self::bytes_for(slots);
+        }
+        let slot_bytes = item_cost::<K, S>() + item_cost::<T, S>() + LINK_BYTES;
+        List::<Slot<K, T>, S>::cost_of(slots, slot_bytes) + slots * INDEX_BYTES
+    }
+
     /// The handle of a key. Looking does not count as use.
     #[inline]
     pub fn find(&self, key: &(impl Lookup<K> + ?Sized)) -> Option<Handle> {
@@ -298,7 +311,7 @@ impl<K: Key, T: Held + Default, S: Storage> Table<K, T, S> {
             self.oldest().filter(|oldest| self.get(*oldest).is_some_and(|(_, state)| (room.is_spent)(state)));
         let state = spent.and_then(|spent| self.remove(spent)).map(|(_, state)| state).unwrap_or_default();
         // Slots are never given back, so they must leave some of the limit for what entries own.
-        let grown = Self::bytes_for(self.slots.len() + 1);
+        let grown = Self::cost_of(self.slots.len() + 1);
         let may_grow = self.slots.len() < S::CAPACITY && grown <= room.limit - room.limit / 8;
         if self.free == NONE
             && !(may_grow && grown + self.owned_bytes <= room.limit)
@@ -321,7 +334,7 @@ impl<K: Key, T: Held + Default, S: Storage> Table<K, T, S> {
             && let Some(oldest) = self.oldest()
         {
             let own = self.get(current).map_or(0, |(key, state)| key.heap_bytes() + state.heap_bytes());
-            let fits_alone = own + Self::bytes_for(self.slots.len()) <= room.limit;
+            let fits_alone = own + Self::cost_of(self.slots.len()) <= room.limit;
             let is_large = !is_new && own >= self.owned_bytes / self.len() / 2;
             let oldest_is_spent = self.get(oldest).is_some_and(|(_, state)| (room.is_spent)(state));
             if oldest_is_spent {
@@ -350,7 +363,7 @@ impl<K: Key, T: Held + Default, S: Storage> Table<K, T, S> {
 
 impl<K: Key, T: Held, S: Storage> Held for Table<K, T, S> {
     fn heap_bytes(&self) -> usize {
-        Self::bytes_for(self.slots.len()) + self.owned_bytes
+        Self::cost_of(self.slots.len()) + self.owned_bytes
     }
 
     fn shed(&mut self) -> bool {

@@ -17,6 +17,15 @@ pub trait Held {
         0
     }
 
+    /// What it counts for itself in a container whose storage [has nominal costs](crate::Storage::NOMINAL_COSTS).
+    /// It must be at least its size.
+    fn nominal_bytes() -> usize
+    where
+        Self: Sized,
+    {
+        size_of::<Self>()
+    }
+
     /// Drops the oldest of several values to make room. False if there is none to spare.
     fn shed(&mut self) -> bool {
         false
@@ -128,6 +137,10 @@ impl<T: Held> Held for Option<T> {
 }
 
 impl<A: Held, B: Held> Held for (A, B) {
+    fn nominal_bytes() -> usize {
+        A::nominal_bytes().next_multiple_of(8) + B::nominal_bytes().next_multiple_of(8)
+    }
+
     fn heap_bytes(&self) -> usize {
         self.0.heap_bytes() + self.1.heap_bytes()
     }

@@ -73,6 +73,10 @@ impl<V: Datum, S: Storage> Grid<V, S> {
         (self.next, self.next_start) = (next, next.map_or(i64::MAX, |next| layout.start_of(next)));
     }
 
+    pub fn latest_row(&self) -> Option<i64> {
+        self.unreported
+    }
+
     pub fn has_started(&self) -> bool {
         self.watermark.is_some()
     }

@@ -19,6 +19,7 @@ pub use self::layout::{Lattice, Layout};
 pub use self::range::Range;
 pub use self::shape::{Bounds, Ending, GridShape, Shape, WidthShape};
 use crate::aggregate::{Accumulator, Aggregate, Arguments};
+use crate::storage::item_cost;
 use crate::{Datum, Held, Lookup, Losses, Storage, Table, block_bytes};
 
 /// Where a result belongs.
@@ -163,10 +164,10 @@ enum Kind<V: Datum, S: Storage> {
 /// The least limit with which a window or a [`Range`] can hold one key.
 #[doc(hidden)]
 pub fn bytes_for_one_key<V: Datum, S: Storage>(aggregates: &[Aggregate]) -> usize {
-    let sketches: usize = aggregates.iter().map(Aggregate::sketch_bytes::<V>).sum();
-    let slice = block_bytes(aggregates.len() * size_of::<Accumulator<V, S>>()) + sketches;
+    let sketches: usize = aggregates.iter().map(|it| it.sketch_cost(item_cost::<(V, u64), S>())).sum();
+    let slice = block_bytes(aggregates.len() * item_cost::<Accumulator<V, S>, S>()) + sketches;
     // Two slices, since one may still be open when the next begins.
-    2 * slice + 2 * Table::<V, runs::Open<V, S>, S>::bytes_for(2)
+    2 * slice + 2 * Table::<V, runs::Open<V, S>, S>::cost_of(2)
 }
 
 impl<V: Datum, S: Storage> Window<V, S> {
@@ -186,6 +187,15 @@ impl<V: Datum, S: Storage> Window<V, S> {
     /// The greatest time seen.
     pub fn clock(&self) -> Option<i64> {
         self.clock
+    }
+
+    /// On a grid, the greatest time among the rows since the last boundary. It is past the clock if a
+    /// row was pushed whose time had not been observed.
+    pub fn latest_row(&self) -> Option<i64> {
+        match &self.kind {
+            Kind::Grid(grid) => grid.latest_row(),
+            _ => None,
+        }
     }
 
     /// Moves the clock to a row's time, closing whatever is due.

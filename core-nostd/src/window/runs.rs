@@ -83,6 +83,10 @@ impl<V: Datum, S: Storage> Default for Open<V, S> {
 }
 
 impl<V: Datum, S: Storage> Held for Open<V, S> {
+    fn nominal_bytes() -> usize {
+        160
+    }
+
     fn heap_bytes(&self) -> usize {
         self.groups.heap_bytes()
     }

@@ -40,7 +40,11 @@ pub(super) struct Slice {
     pub order: u64,
 }
 
-impl Held for Slice {}
+impl Held for Slice {
+    fn nominal_bytes() -> usize {
+        16
+    }
+}
 
 /// One row's contribution.
 pub(super) struct Addition<'a, V> {
@@ -354,6 +358,10 @@ impl<V: Datum, S: Storage> Track<V, S> {
 }
 
 impl<V: Datum, S: Storage> Held for Track<V, S> {
+    fn nominal_bytes() -> usize {
+        152
+    }
+
     #[inline]
     fn heap_bytes(&self) -> usize {
         self.slices.heap_bytes() + self.cells.heap_bytes() + self.back.heap_bytes()

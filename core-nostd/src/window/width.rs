@@ -209,12 +209,20 @@ impl<V: Datum, S: Storage> Default for Delayed<V, S> {
 }
 
 impl<V: Datum, S: Storage> Held for Delayed<V, S> {
+    fn nominal_bytes() -> usize {
+        16 + Accumulator::<V, S>::nominal_bytes()
+    }
+
     fn heap_bytes(&self) -> usize {
         self.values.heap_bytes()
     }
 }
 
 impl<V: Datum, S: Storage> Held for Queue<V, S> {
+    fn nominal_bytes() -> usize {
+        240
+    }
+
     fn heap_bytes(&self) -> usize {
         self.track.heap_bytes() + self.delayed.heap_bytes()
     }

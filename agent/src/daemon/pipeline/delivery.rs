@@ -31,6 +31,8 @@ pub struct Delivery {
     recent_bytes: f64,
     recent_ms: f64,
     marks: VecDeque<Mark>,
+    /// The positions that were queued at the last commit.
+    backlog: std::ops::Range<u64>,
 }
 
 impl Delivery {
@@ -88,9 +90,26 @@ impl Deliveries {
         Some(feed)
     }
 
-    /// Positions in the old store mean nothing in a new one.
-    pub fn detach_all(&mut self) {
-        self.sinks.iter_mut().for_each(|sink| sink.feed = None);
+    /// Counts the rows of a store that is being replaced as dropped, and gives their number. Positions in
+    /// the old store mean nothing in a new one, so every sink needs a new feed.
+    pub fn abandon_backlogs(&mut self) -> u64 {
+        let mut total = 0;
+        for sink in &mut self.sinks {
+            let backlog = std::mem::take(&mut sink.backlog);
+            let rows = backlog.end.saturating_sub(backlog.start.max(sink.accepted()));
+            sink.dropped += rows;
+            // The store's own error says why.
+            sink.reported.0 += rows;
+            sink.feed = None;
+            total += rows;
+        }
+        total
+    }
+
+    pub fn note_backlogs(&mut self, store: &Store) {
+        for (index, sink) in self.sinks.iter_mut().enumerate() {
+            sink.backlog = store.backlog(index);
+        }
     }
 
     /// Lets the store forget what receivers have accepted, and says whether there was any.
@@ -113,10 +132,12 @@ impl Deliveries {
         self.sinks.iter().enumerate().filter_map(|(index, sink)| Some((index, sink.feed.as_ref()?)))
     }
 
-    /// Counts what a commit added and dropped. Gives the sinks whose losses are due to be reported, with how many.
-    pub fn count(&mut self, store: &mut Store, now_ms: i64) -> Vec<(usize, u64)> {
+    /// Counts what a commit added and dropped.
+    pub fn count_turnover(&mut self, store: &mut Store, now_ms: i64) {
+        self.note_backlogs(store);
         let elapsed_ms = (now_ms - std::mem::replace(&mut self.counted_at, now_ms)) as f64;
-        let (fade, mut turnovers, mut losses) = (fade(elapsed_ms), store.take_turnover(), Vec::new());
+        let fade = fade(elapsed_ms);
+        let mut turnovers = store.take_turnover();
         self.left_behind_dropped += turnovers.pop().map_or(0, |removed| removed.dropped);
         for (index, (sink, turnover)) in self.sinks.iter_mut().zip(turnovers).enumerate() {
             sink.recent_bytes = sink.recent_bytes * fade + turnover.added_bytes as f64;
@@ -125,6 +146,13 @@ impl Deliveries {
             sink.kept += turnover.kept;
             sink.expired += turnover.expired;
             sink.dropped += turnover.dropped;
+        }
+    }
+
+    /// The sinks whose losses are due to be reported, with how many rows.
+    pub fn unreported_losses(&mut self, now_ms: i64) -> Vec<(usize, u64)> {
+        let mut losses = Vec::new();
+        for (index, sink) in self.sinks.iter_mut().enumerate() {
             let (reported, at) = sink.reported;
             if sink.dropped > reported && at.is_none_or(|at| now_ms - at >= REPORT_PAUSE_MS) {
                 sink.reported = (sink.dropped, Some(now_ms));

@@ -69,7 +69,10 @@ impl Intake {
                 let time_field = spec.and_then(|spec| spec.time_field.clone());
                 Subscriber { source: source.clone(), stream, columns, time_field }
             });
-            let (name, subscribers) = (input.broker.name.clone(), subscribers.collect());
+            let mut subscribers: Vec<_> = subscribers.collect();
+            // Sources that take one message get it in an order that the config's own order has no part in.
+            subscribers.sort_by(|left, right| left.source.name.cmp(&right.source.name));
+            let name = input.broker.name.clone();
             let kept = old.remove(&name).unwrap_or_default();
             self.brokers.push(Broker { name, subscribers, ..kept });
         }
@@ -77,21 +80,10 @@ impl Intake {
 
     /// Returns to the last commit. A broker that is no longer configured stays stored, as its session does.
     pub fn restore(&mut self, store: &Store) -> Result<(), store::Error> {
-        let mut restored: Vec<_> = self.brokers.iter().map(|_| Seen::default()).collect();
-        let mut outcome = Ok(());
-        store.restore(
-            Shelf::Seen,
-            |_| true,
-            |name, record| {
-                if let Some(index) = self.brokers.iter().position(|broker| broker.name == name)
-                    && let Err(error) = restored[index].restore(record)
-                {
-                    outcome = Err(store::Error::Damaged(format!("a value is malformed: {error}")));
-                }
-            },
-        )?;
-        outcome?;
-        for (broker, mut seen) in self.brokers.iter_mut().zip(restored) {
+        for broker in &mut self.brokers {
+            let mut seen = Seen::default();
+            let outcome = store.restore(Shelf::Seen, &broker.name, |record| seen.restore(record))?;
+            outcome.map_err(|error| store::Error::Damaged(format!("a value is malformed: {error}")))?;
             if let Some(session) = &broker.session {
                 seen.keep_session_of(&broker.seen, session.window);
             }

@@ -29,7 +29,10 @@ use crate::model::status::Incident;
 use crate::model::time::Now;
 use crate::status::Taps;
 use crate::status::text::{counted, span};
-use crate::store::{self, Disk, HistoryPage, HistoryQuery};
+use crate::store::{self, Disk, HistoryPage, HistoryQuery, Store};
+
+/// How often an agent that commits nothing looks whether its store has been deleted.
+const LOCATE_MS: i64 = 2000;
 
 pub struct Pipeline {
     setup: Arc<Setup>,
@@ -38,21 +41,24 @@ pub struct Pipeline {
     intake: Intake,
     out: Outflow,
     deliveries: Deliveries,
-    // After the store, so that the directory stays locked until that is closed.
-    disk: Box<dyn Disk>,
+    disk: Arc<dyn Disk>,
     epoch: u32,
     seed: u64,
     failure: Failure,
-    /// Why the previous store was set aside.
-    replaced: Option<Incident>,
+    /// Why this run has kept a store or a state aside, by the path of its file.
+    kept: HashMap<String, Incident>,
+    /// What else was found when the store was opened.
+    notices: Vec<Incident>,
+    /// When it was last made sure that the store's file has not been deleted.
+    located_ms: i64,
     configured_at: i64,
     commits: u64,
     clock_steps: u64,
 }
 
 impl Pipeline {
-    /// Nothing is read until [`Pipeline::open`]. `seed` is for the engine's random functions.
-    pub fn new(setup: Arc<Setup>, disk: Box<dyn Disk>, inlet: Inlet, seed: u64, now: Now) -> Pipeline {
+    /// Nothing is read until [`Pipeline::start`]. `seed` is for the engine's random functions.
+    pub fn new(setup: Arc<Setup>, disk: Arc<dyn Disk>, inlet: Inlet, seed: u64, now: Now) -> Pipeline {
         let mut pipeline = Pipeline {
             engine: Engine::new(setup.plan.clone(), seed),
             setup,
@@ -64,7 +70,9 @@ impl Pipeline {
             epoch: 0,
             seed,
             failure: Failure::default(),
-            replaced: None,
+            kept: HashMap::new(),
+            notices: Vec::new(),
+            located_ms: now.monotonic_ms,
             configured_at: now.wall_ms,
             commits: 0,
             clock_steps: 0,
@@ -115,8 +123,13 @@ impl Pipeline {
         &mut self.out.taps
     }
 
+    /// The store or, while commits fail, a view of its last commit.
+    fn readable_store(&self) -> Option<&Store> {
+        self.out.store.as_ref().or(self.failure.view.as_ref())
+    }
+
     pub fn history(&self, query: &HistoryQuery) -> Result<HistoryPage, String> {
-        let store = self.out.store.as_ref().ok_or("the agent cannot open its store; see `weir status`")?;
+        let store = self.readable_store().ok_or("the agent cannot open its store; see `weir status`")?;
         store.committed().and_then(|committed| query.page(&committed)).map_err(|error| error.to_string())
     }
 
@@ -180,7 +193,12 @@ impl Pipeline {
             self.out.schedule.change(now.monotonic_ms);
         }
         let is_due = self.out.schedule.due().is_some_and(|due| due <= now.monotonic_ms);
-        match is_due || self.out.needs_commit() || self.intake.is_urgent() {
+        let mut is_deleted = false;
+        if now.monotonic_ms - self.located_ms >= LOCATE_MS {
+            self.located_ms = now.monotonic_ms;
+            is_deleted = !self.disk.is_in_place();
+        }
+        match is_due || is_deleted || self.out.needs_commit() || self.intake.is_urgent() {
             true => self.commit(),
             false => self.feed_sinks(),
         }
@@ -210,10 +228,8 @@ impl Pipeline {
     }
 
     fn commit_with(&mut self, snapshots: bool) {
-        match self.try_commit(snapshots) {
-            Ok(()) if self.out.store.is_some() => self.failure.end(),
-            Ok(()) => {}
-            Err(error) => self.fail(error),
+        if let Err(error) = self.try_commit(snapshots) {
+            self.fail(error);
         }
         self.feed_sinks();
     }
@@ -223,8 +239,9 @@ impl Pipeline {
         let (Some(store), now_ms) = (&mut self.out.store, self.out.now.monotonic_ms) else { return Ok(()) };
         self.deliveries.release(store, true)?;
         saved::save(&mut self.engine, store, snapshots)?;
+        store.expire_displaced(self.out.now)?;
         self.intake.save(store)?;
-        self.commits += u64::from(store.commit(&*self.disk)?);
+        self.commits += u64::from(store.commit()?);
         tracing::debug!(
             "store: at commit {}, with {} bytes of new rows",
             self.commits,
@@ -232,9 +249,17 @@ impl Pipeline {
         );
         self.intake.acknowledge();
         self.out.schedule.clear(now_ms);
-        let (losses, disk_is_tight) = (self.deliveries.count(store, now_ms), store.disk_is_tight());
+        self.deliveries.count_turnover(store, now_ms);
+        // Only now, so that the copy that is put back has this commit too.
+        if !self.disk.is_in_place() {
+            return Err(store::Error::Deleted(std::io::Error::other("it is being put back")));
+        }
+        self.failure.end(store);
+        let disk_is_tight = store.disk_is_tight();
         store.compact_if_drained()?;
-        losses.into_iter().for_each(|(sink, rows)| self.report_loss(sink, rows, disk_is_tight));
+        for (sink, rows) in self.deliveries.unreported_losses(now_ms) {
+            self.report_loss(sink, rows, disk_is_tight);
+        }
         Ok(())
     }
 
@@ -252,19 +277,29 @@ impl Pipeline {
     }
 
     fn feed_sinks(&mut self) {
-        if let Some(Err(error)) = self.out.store.as_ref().map(|store| self.deliveries.fill(store)) {
+        if let Some(Err(error)) = self.readable_store().map(|store| self.deliveries.fill(store)) {
             self.fail(error);
         }
     }
 
     /// Goes over to another config. Its state comes through the store, just as at a restart.
     pub fn reload(&mut self, setup: Arc<Setup>) {
+        self.turn(self.out.now);
         self.commit_all();
         self.renew_engine(setup);
         self.configure();
-        let Some(mut store) = self.out.store.take() else { return };
+        let Some(mut store) = self.out.store.take() else {
+            // The view has the sinks of the old config.
+            self.failure.view = None;
+            self.failure.retry_at = self.out.now.monotonic_ms;
+            return;
+        };
         match store.arrange(&self.setup.layout()).and_then(|()| self.resume(store)) {
-            Ok(()) => self.commit(),
+            Ok(()) => {
+                // State that an undone edit has given back has missed the time between.
+                self.engine.realign(self.out.now, &mut self.out);
+                self.commit();
+            }
             Err(error) => self.fail(error),
         }
     }

@@ -123,8 +123,8 @@ impl Outflow {
         json::write_row(&mut self.json, row);
         self.schedule.row(self.now.monotonic_ms, max_delay_ms, self.json.len());
         let values = str::from_utf8(&self.json).expect("JSON is UTF-8");
-        let (now, except) = (self.now.synced.then_some(self.now.wall_ms), self.subject);
-        let except = except.filter(|_| self.outlets[stream].kind == StreamKind::Events);
+        let now = self.now;
+        let except = self.subject.filter(|_| self.outlets[stream].kind == StreamKind::Events);
         self.error = store
             .append(NewRow { stream, ts: stamp.ms, unsynced: stamp.unsynced, values, now, except })
             .err();

@@ -64,13 +64,14 @@ impl Pipeline {
     }
 
     fn store_status(&self) -> StoreStatus {
-        let store = self.out.store.as_ref();
+        let store = self.readable_store();
         let left_behind = store.into_iter().flat_map(recovery::left_behind);
         let left_behind = left_behind.map(|message| Incident { at: self.configured_at, message });
         let tight = store.filter(|store| store.disk_is_tight()).map(|_| Incident {
             at: self.out.now.wall_ms,
             message: "the disk is nearly full, so new rows push the oldest out".into(),
         });
+        let errors = self.kept_files();
         StoreStatus {
             file_bytes: self.disk.used_bytes(),
             outbox_bytes: store.map_or(0, |store| store.outbox_bytes()),
@@ -78,8 +79,9 @@ impl Pipeline {
             commits: self.commits,
             failed_commits: self.failure.count,
             error: self.failure.incident.clone(),
-            errors: Vec::new(),
-            notices: self.replaced.clone().into_iter().chain(left_behind).chain(tight).collect(),
+            errors: errors.clone(),
+            // Programs have always found a store that was set aside among the notices.
+            notices: errors.into_iter().chain(self.notices.clone()).chain(left_behind).chain(tight).collect(),
             counters: counters([
                 ("lost_polls", self.intake.lost.polls + self.inlet.lost()),
                 ("lost_messages", self.intake.lost.messages),
@@ -109,6 +111,7 @@ impl Pipeline {
             released_early,
             waits_expired,
             skipped_windows,
+            clock_resets,
             last_failure,
         } = counts;
         let details = [
@@ -121,6 +124,7 @@ impl Pipeline {
             ("released_early", released_early),
             ("waits_expired", waits_expired),
             ("skipped_windows", skipped_windows),
+            ("clock_resets", clock_resets),
             ("oversized", tally.oversized),
         ];
         StreamStatus {
@@ -146,7 +150,7 @@ impl Pipeline {
     }
 
     fn sink_status(&self, index: usize, sink: &Sink, links: &[link::Health], wall_ms: WallMs) -> SinkStatus {
-        let (delivery, store) = (&self.deliveries.sinks[index], self.out.store.as_ref());
+        let (delivery, store) = (&self.deliveries.sinks[index], self.readable_store());
         let (kind, address) = describe(&sink.target);
         let mut status = SinkStatus {
             name: sink.name.clone(),
@@ -158,7 +162,8 @@ impl Pipeline {
         };
         if let Target::History(_) = sink.target {
             let (rows, bytes) = store.map_or((0, 0), |store| store.history_size(index));
-            let state = if store.is_some() { status::LinkState::Up } else { status::LinkState::Down };
+            let state =
+                if self.out.store.is_some() { status::LinkState::Up } else { status::LinkState::Down };
             let last_error = self.failure.incident.clone();
             status.health = Health { state, changed_at: self.configured_at, last_error, ..Health::default() };
             status.sent = delivery.kept;

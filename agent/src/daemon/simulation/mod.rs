@@ -1,7 +1,9 @@
 //! The crash simulation: whatever fails and whenever, the output equals that of an undisturbed run.
 //!
 //! `WEIR_SEEDS=1000 cargo test simulation` runs more seeds, and `WEIR_SEEDS=7..8` one of them.
+//! `WEIR_CRASHES=100000` goes on with further seeds until there have been so many crashes.
 
+mod store_faults;
 mod world;
 
 use std::io::{ErrorKind, Read};
@@ -18,18 +20,39 @@ use crate::store::test_disk::TestDisk;
 /// Messages come in bursts an hour apart, so that each has its own rollup interval however it is delayed.
 const BURSTS: usize = 3;
 const BURST_MESSAGES: usize = 60;
+const SILENCE_MS: i64 = 11 * 60_000;
 
 fn fixture(file: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/format-1").join(file)
 }
 
-fn setup() -> Arc<Setup> {
+fn fixture_setup() -> Arc<Setup> {
     Arc::new(Setup::load(&fixture("weir.toml")).unwrap_or_else(|error| panic!("{error}")))
+}
+
+/// The fixture's config, with the kinds of state that it lacks.
+fn setup() -> Arc<Setup> {
+    setup_edited(|config| config)
+}
+
+fn setup_edited(edit: impl FnOnce(String) -> String) -> Arc<Setup> {
+    let released = std::fs::read_to_string(fixture("weir.toml")).unwrap();
+    let config = released.replace("from = [", r#"from = ["new_*","#) + include_str!("additions.toml");
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("weir.toml");
+    std::fs::write(&path, edit(config)).unwrap();
+    Arc::new(Setup::load(&path).unwrap_or_else(|error| panic!("{error}")))
 }
 
 fn begin_burst(world: &mut World, burst: usize) {
     world.elapsed_ms = burst as i64 * HOUR_MS;
     world.published = BURST_MESSAGES * BURSTS.min(burst + 1);
+}
+
+/// Lets the timers fire that follow a burst. Downtime is no silence, so the agent must be running.
+fn pass_silence(world: &mut World) {
+    world.turn(SILENCE_MS);
+    world.settle(true);
 }
 
 type Outcome = (Received, Vec<(i64, String)>);
@@ -39,6 +62,7 @@ fn finish(mut world: World, first_burst: usize) -> Outcome {
     for burst in first_burst..=BURSTS {
         begin_burst(&mut world, burst);
         world.settle(true);
+        pass_silence(&mut world);
     }
     let history = world.history();
     (world.received, history)
@@ -94,13 +118,15 @@ fn disturb(world: &mut World, random: &mut Rng) {
 }
 
 fn crash(world: &mut World, random: &mut Rng) {
+    world.crashes += u64::from(world.is_running());
     world.kill();
     if random.bool() {
         world.disk.cut_power(random);
     }
 }
 
-fn disturbed(setup: &Arc<Setup>, seed: u64) -> Outcome {
+/// Also gives the number of crashes.
+fn disturbed(setup: &Arc<Setup>, seed: u64) -> (Outcome, u64) {
     let (mut world, mut random) = (World::new(setup, TestDisk::default()), Rng::with_seed(seed));
     // On a real disk the store is made under another name, so its creation cannot be cut short.
     world.start();
@@ -110,8 +136,18 @@ fn disturbed(setup: &Arc<Setup>, seed: u64) -> Outcome {
             disturb(&mut world, &mut random);
             assert!(world.elapsed_ms < (burst as i64 + 1) * HOUR_MS, "the pipeline makes no progress");
         }
+        // Faults while the timers fire. Those that a fault has undone fire in the calm silence after it.
+        world.settle(true);
+        world.disk.fail_in(random.u32(0..30), ErrorKind::Other);
+        world.turn(SILENCE_MS);
+        for _ in 0..10 {
+            disturb(&mut world, &mut random);
+        }
+        world.settle(true);
+        pass_silence(&mut world);
     }
-    finish(world, BURSTS)
+    let crashes = world.crashes;
+    (finish(world, BURSTS), crashes)
 }
 
 #[test]
@@ -121,6 +157,7 @@ fn the_simulated_config_exercises_every_stream_and_a_cap() {
     for burst in 0..=BURSTS {
         begin_burst(&mut world, burst);
         world.settle(true);
+        pass_silence(&mut world);
     }
     for name in setup.stream_names(setup.plan.sink_streams("up")) {
         assert!(world.received.contains_key(&(name.clone(), 3)), "{name} gave under three rows");
@@ -130,6 +167,10 @@ fn the_simulated_config_exercises_every_stream_and_a_cap() {
         assert_eq!((stream.failed, stream.limit_hits > 0), (0, stream.name == "capped"), "{stream:?}");
     }
     assert!(streams.iter().any(|stream| stream.late > 0));
+    assert!(streams.iter().any(|stream| stream.counters.contains_key("waits_expired")));
+    let last = format!(r#"{{"n":{},"#, BURSTS * BURST_MESSAGES - 1);
+    let mut idle = world.received.iter().filter(|((stream, _), _)| stream == "new_idle");
+    assert!(idle.any(|(_, (_, values))| values.starts_with(&last)), "silence has not closed the last window");
 }
 
 #[test]
@@ -138,10 +179,19 @@ fn faults_do_not_change_the_output() {
     let (first, end) = wanted.split_once("..").unwrap_or(("0", &wanted));
     let setup = setup();
     let right = undisturbed(&setup);
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
+    let wanted_crashes = std::env::var("WEIR_CRASHES").map_or(0, |count| count.parse().unwrap());
+    let seeds = first.parse().unwrap()..end.parse().unwrap();
+    let mut seed = seeds.start;
+    let mut crashes = 0;
+    while seed < seeds.end || crashes < wanted_crashes {
         println!("seed {seed}");
-        assert_same(&disturbed(&setup, seed), &right);
+        let (outcome, count) = disturbed(&setup, seed);
+        assert_same(&outcome, &right);
+        crashes += count;
+        seed += 1;
     }
+    println!("{crashes} crashes in {} seeds", seed - seeds.start);
+    assert!(crashes > 0);
 }
 
 #[test]
@@ -152,6 +202,7 @@ fn a_crash_at_each_step_of_a_commit_does_not_change_the_output() {
         let mut world = World::new(&setup, TestDisk::default());
         begin_burst(&mut world, 0);
         world.settle(true);
+        pass_silence(&mut world);
         begin_burst(&mut world, 1);
         world.disk.fail_in(step, ErrorKind::Other);
         world.send(12, 0);
@@ -172,7 +223,7 @@ fn a_store_of_format_1_opens_and_continues() {
     let mut image = Vec::new();
     let file = std::fs::File::open(fixture("weir.redb.gz")).unwrap();
     flate2::read::GzDecoder::new(file).read_to_end(&mut image).unwrap();
-    let setup = setup();
+    let setup = fixture_setup();
     let mut world = World::new(&setup, TestDisk::holding(image));
     world.resume_session(FIXTURE_MESSAGES);
     world.elapsed_ms = HOUR_MS + HOUR_MS / 2;
@@ -188,15 +239,4 @@ fn without_last_digits((mut rows, history): Outcome) -> Outcome {
         |number: &regex_lite::Captures| ((number[0].parse::<f64>().unwrap() * 1e9).round() / 1e9).to_string();
     rows.values_mut().for_each(|(_, values)| *values = long_fraction.replace_all(values, round).into_owned());
     (rows, history)
-}
-
-#[test]
-fn a_store_from_a_newer_version_is_kept_and_collection_goes_on() {
-    let (setup, image) = (setup(), crate::store::tests::small_image(u8::MAX));
-    let mut world = World::new(&setup, TestDisk::holding(image));
-    world.start();
-    let notices = world.pipeline().unwrap().snapshot(&[], Instant::now()).store.notices;
-    assert!(notices[0].message.contains("newer version"), "{notices:?}");
-    assert_eq!(world.disk.images_set_aside().len(), 1);
-    assert_same(&finish(world, 0), &undisturbed(&setup));
 }

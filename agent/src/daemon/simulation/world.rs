@@ -52,7 +52,8 @@ pub struct World {
     pub received: Received,
     pub published: usize,
     pub elapsed_ms: i64,
-    setup: Arc<Setup>,
+    pub crashes: u64,
+    pub setup: Arc<Setup>,
     agent: Option<Agent>,
     epoch: Option<u32>,
     booted_ms: i64,
@@ -77,6 +78,7 @@ impl World {
             received,
             published: 0,
             elapsed_ms: 0,
+            crashes: 0,
             setup,
             agent: None,
             epoch: None,
@@ -114,8 +116,8 @@ impl World {
         self.booted_ms = self.elapsed_ms;
         let inlet = Inlet::default();
         let mut pipeline =
-            Pipeline::new(self.setup.clone(), Box::new(self.disk.clone()), inlet.clone(), 1, self.now());
-        if pipeline.open(self.now()).is_ok() {
+            Pipeline::new(self.setup.clone(), Arc::new(self.disk.clone()), inlet.clone(), 1, self.now());
+        if pipeline.start(self.now()).is_ok() {
             assert_eq!(
                 pipeline.epoch(),
                 *self.epoch.get_or_insert(pipeline.epoch()),

@@ -153,18 +153,6 @@ fn config_mistakes_and_warnings_are_named() {
 }
 
 #[test]
-fn state_follows_the_meaning_of_a_query_and_not_its_spelling() {
-    let fingerprint = |sql, time_field| plan_query(sql, time_field, 0, 1 << 20).unwrap().rules[0].fingerprint;
-    let plain = fingerprint("SELECT sum(v) AS s FROM t GROUP BY WINDOW(WIDTH 3 MESSAGES)", None);
-    assert_eq!(
-        plain,
-        fingerprint("select SUM( `v` ) as s -- total\nfrom t group by window(width 3 messages);", None)
-    );
-    assert_ne!(plain, fingerprint("SELECT sum(V) AS s FROM t GROUP BY WINDOW(WIDTH 3 MESSAGES)", None));
-    assert_ne!(plain, fingerprint("SELECT sum(v) AS s FROM t GROUP BY WINDOW(WIDTH 3 MESSAGES)", Some("ts")));
-}
-
-#[test]
 fn a_schema_converts_values_and_fails_the_rows_that_do_not_fit() {
     let mut rig = Rig::config(
         "[rule.r]\nsql = 'SELECT id, n, v FROM s'\nschema = { id = 'string', n = 'u8', v = 'f64?' }",

@@ -2,10 +2,12 @@
 
 mod allocation;
 mod cases;
+mod clocks;
 mod docs;
 mod lead;
 mod limits;
 mod rollups;
+mod saved;
 mod timers;
 mod windows;
 
@@ -15,7 +17,7 @@ use std::sync::Arc;
 
 use serde_json::Value as Json;
 
-use super::{Engine, Output, Record, Stamp};
+use super::{Engine, Output, Record, Replay, Stamp};
 use crate::model::columns::Columns;
 use crate::model::json;
 use crate::model::report::{StreamCounters, StreamId};
@@ -81,6 +83,17 @@ fn plan_config(tables: &str) -> Result<Plan, String> {
     );
     let config = crate::config::parse("weir.toml", &text, ".".as_ref());
     config.and_then(|config| Plan::new(&config.spec)).map_err(|error| error.to_string())
+}
+
+fn rule(name: &str, sql: &str) -> String {
+    format!("[rule.{name}]\nsql = \"{sql}\"\n")
+}
+
+fn feed(rig: &mut Rig, source: &str, rows: &[(i64, Json)]) {
+    for (arrival, row) in rows {
+        rig.wait_until(*arrival);
+        rig.push(source, row);
+    }
 }
 
 impl Rig {
@@ -166,7 +179,9 @@ impl Rig {
         let mut engine = Engine::new(self.plan.clone(), 1);
         for (stream, records) in &self.store {
             engine.restore(stream, Record::Snapshot(&records[0])).unwrap();
-            records[1..].iter().for_each(|record| engine.restore(stream, Record::Journal(record)).unwrap());
+            for record in &records[1..] {
+                assert_eq!(engine.restore(stream, Record::Journal(record)), Ok(Replay::Same));
+            }
             assert_eq!(engine.state_bytes(self.id(stream)), self.engine.state_bytes(self.id(stream)));
         }
         engine.inherit(|stream| Some(self.counters(stream)));

@@ -4,17 +4,6 @@ use serde_json::json;
 
 use super::*;
 
-fn rule(name: &str, sql: &str) -> String {
-    format!("[rule.{name}]\nsql = \"{sql}\"\n")
-}
-
-fn feed(rig: &mut Rig, source: &str, rows: &[(i64, Json)]) {
-    for (arrival, row) in rows {
-        rig.wait_until(*arrival);
-        rig.push(source, row);
-    }
-}
-
 #[test]
 fn arrival_windows_close_on_time_and_drive_the_rules_that_read_them() {
     let tables = rule("inner", "SELECT sum(v) AS v FROM s GROUP BY TumblingWindow(ms, 10)")

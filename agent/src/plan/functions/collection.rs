@@ -69,7 +69,7 @@ pub fn merge<'a>(objects: impl IntoIterator<Item = &'a Value>, scratch: &Scratch
     let mut merged = Row::new();
     for object in objects {
         let object = object.need_object()?;
-        scratch.take(size_of_val(object.iter().as_slice()))?;
+        scratch.take(object.len() * crate::model::costs::COLUMN_BYTES)?;
         merged.extend(object.iter().cloned());
     }
     merged.merge_repeats();
