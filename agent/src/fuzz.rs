@@ -6,20 +6,21 @@ use std::hint::black_box;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
+use weir_engine::diagnostic::SourceText;
+use weir_engine::json;
+use weir_engine::plan::Plan;
+use weir_engine::plan::spec::{RuleSpec, SourceSpec, Spec, argument};
+use weir_engine::report::{StreamId, StreamKind};
+use weir_engine::run::{Engine, Output, Record, Stamp};
+use weir_engine::time::{Now, TimeField, TimeFormat};
+use weir_engine::value::columns::Columns;
+use weir_engine::value::{Row, Value};
+
+use crate::codecs::postcard;
 use crate::config;
-use crate::daemon::Seen;
-use crate::engine::{Engine, Output, Record, Stamp};
-use crate::model::columns::Columns;
-use crate::model::diagnostic::SourceText;
-use crate::model::link::Records;
-use crate::model::report::{StreamId, StreamKind};
-use crate::model::spec::{RuleSpec, SourceSpec, Spec, argument};
-use crate::model::time::{Now, TimeField, TimeFormat};
-use crate::model::value::{Row, Value};
-use crate::model::{encoding, json};
-use crate::plan::Plan;
-use crate::recording::{CsvOptions, Next, Recording, csv};
-use crate::sink::format::postcard;
+use crate::connectors::mqtt::recent::Seen;
+use crate::files::{CsvOptions, Next, Recording, csv, encoding};
+use crate::link::Records;
 
 pub type Target = fn(&[u8]);
 
@@ -230,7 +231,7 @@ impl Saved {
         &self,
         bytes: &[u8],
         engine: &mut Engine,
-    ) -> Result<crate::engine::Replay, crate::engine::Unreadable> {
+    ) -> Result<weir_engine::saved::journal::Replay, weir_engine::saved::journal::Unreadable> {
         engine.restore(
             &self.stream,
             if self.is_snapshot { Record::Snapshot(bytes) } else { Record::Journal(bytes) },

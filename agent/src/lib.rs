@@ -1,20 +1,19 @@
 //! The weir agent. Its interface is the `weir` command; `docs/architecture.md` maps the modules.
 
+mod budget;
 mod cli;
+mod codecs;
 mod config;
-mod daemon;
-mod demo;
-mod engine;
+mod connectors;
+mod files;
 #[cfg(fuzzing)]
 pub mod fuzz;
-mod model;
-mod net;
-mod plan;
-mod recording;
-mod sink;
-mod source;
-mod sql;
-mod status;
+mod link;
+mod observe;
+mod pipeline;
+mod rate_limit;
+mod service;
+mod setup;
 mod store;
 
-pub use cli::main;
+pub use crate::cli::main;

@@ -3,18 +3,18 @@
 use std::io::{self, Write};
 
 use serde::Serialize;
+use weir_engine::diagnostic::{Diagnostic, abridged};
+use weir_engine::report::StreamKind;
+use weir_engine::units::format_size;
 
 use super::status::print_json;
 use super::{ConfigPath, Failure, note};
-use crate::daemon::ceiling::Part;
-use crate::daemon::flash::FlashEstimate;
-use crate::daemon::setup::Setup;
-use crate::daemon::traffic::Messages;
-use crate::model::diagnostic::{Diagnostic, abridged};
-use crate::model::report::StreamKind;
-use crate::model::units::format_size;
-use crate::source::modbus;
-use crate::status::text::{Table, counted};
+use crate::budget::ceiling::Part;
+use crate::budget::flash::FlashEstimate;
+use crate::budget::traffic::Messages;
+use crate::connectors::modbus;
+use crate::observe::text::{Table, counted};
+use crate::setup::Setup;
 
 /// At this rate, an ordinary SD card may not last the years that a gateway stays in its cabinet.
 const HEAVY_BYTES_A_DAY: u64 = 2_000_000_000;

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Read, Write};
 use std::path::PathBuf;
 
 use super::{Failure, note};
-use crate::sink::format::postcard::{self, MAGIC, Undecodable};
+use crate::codecs::postcard::{self, MAGIC, Undecodable};
 
 /// The highest `max_message` of a sink.
 const MAX_MESSAGE_BYTES: usize = 16 << 20;

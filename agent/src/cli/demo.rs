@@ -9,10 +9,9 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Signal, getpid, kill_process};
+use weir_engine::units::parse_duration;
 
-use super::{Failure, note};
-use crate::demo;
-use crate::model::units::parse_duration;
+use super::{Failure, demo_site as demo, note};
 
 const USUAL_PORT: u16 = 9470;
 

@@ -7,17 +7,17 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use redb::ReadableDatabase;
+use weir_engine::diagnostic::Diagnostic;
+use weir_engine::units::parse_duration;
+use weir_engine::value::columns::Columns;
+use weir_engine::value::{Row, Text, Value};
+use weir_engine::{json, time};
 
 use super::{ConfigPath, Failure};
 use crate::config;
-use crate::daemon::control::{Client, FindError};
-use crate::daemon::setup::{Setup, milliseconds};
-use crate::model::columns::Columns;
-use crate::model::diagnostic::Diagnostic;
-use crate::model::units::parse_duration;
-use crate::model::value::{Row, Text, Value};
-use crate::model::{json, time};
-use crate::recording::csv;
+use crate::files::csv;
+use crate::observe::control::{Client, FindError};
+use crate::setup::{Setup, milliseconds};
 use crate::store::{self, Committed, HistoryPage, HistoryQuery, StateDir};
 
 /// A spreadsheet takes no more.

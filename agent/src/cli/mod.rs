@@ -3,6 +3,7 @@
 mod check;
 mod decode;
 mod demo;
+pub mod demo_site;
 mod generate;
 mod history;
 mod offline;
@@ -20,8 +21,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-
-use crate::model::diagnostic::Diagnostic;
+use weir_engine::diagnostic::Diagnostic;
 
 /// Polls Modbus devices, subscribes to MQTT sensors, derives rows with SQL and forwards them.
 #[derive(Parser)]
@@ -126,6 +126,6 @@ pub fn main() -> ExitCode {
         Err(Failure::Invalid(diagnostic)) => (2, format!("error: {diagnostic}")),
         Err(Failure::Inexact(message)) => (3, format!("warning: {message}")),
     };
-    crate::daemon::logging::last_words(message);
+    crate::service::logging::last_words(message);
     ExitCode::from(status)
 }

@@ -4,13 +4,13 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
 use indicatif::{ProgressBar, ProgressStyle};
+use weir_engine::diagnostic::{Diagnostic, printable};
+use weir_engine::plan::Plan;
+use weir_engine::report::StreamCounters;
+use weir_engine::run::Engine;
+use weir_engine::time::TimeFormat;
 
 use super::{Failure, note};
-use crate::engine::Engine;
-use crate::model::diagnostic::{Diagnostic, printable};
-use crate::model::report::StreamCounters;
-use crate::model::time::TimeFormat;
-use crate::plan::Plan;
 
 const FLUSH_BYTES: usize = 64 << 10;
 /// Past this many, troubles are only counted.

@@ -3,12 +3,17 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
+use weir_engine::diagnostic::Diagnostic;
+use weir_engine::units::parse_duration;
+
 use super::{ConfigPath, Failure, note};
-use crate::config::{self, Block, Bus, Kind, ORDERS, Raw, Table};
-use crate::model::diagnostic::Diagnostic;
-use crate::model::units::parse_duration;
-use crate::source::modbus::{Client, Fault, Pace, decode};
-use crate::status::text;
+use crate::config;
+use crate::connectors::modbus::config::Bus;
+use crate::connectors::modbus::field::{Kind, Raw, Table};
+use crate::connectors::modbus::request::Block;
+use crate::connectors::modbus::spelling::ORDERS;
+use crate::connectors::modbus::{Client, Fault, Pace, decode};
+use crate::observe::text;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -52,11 +57,13 @@ pub struct Args {
 }
 
 fn parse_table(text: &str) -> Result<Table, &'static str> {
-    config::table_named(text).ok_or("expected coil, discrete, holding or input")
+    crate::connectors::modbus::spelling::table_named(text).ok_or("expected coil, discrete, holding or input")
 }
 
 fn parse_address(text: &str) -> Result<u16, &'static str> {
-    config::parse_integer(text).and_then(|address| address.try_into().ok()).ok_or("expected 0 to 65535")
+    weir_engine::config::item::parse_integer(text)
+        .and_then(|address| address.try_into().ok())
+        .ok_or("expected 0 to 65535")
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {

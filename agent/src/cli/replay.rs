@@ -5,22 +5,23 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use weir_engine::diagnostic::{Diagnostic, printable};
+use weir_engine::json;
+use weir_engine::plan::Plan;
+use weir_engine::report::{StreamId, StreamKind};
+use weir_engine::run::{Engine, Output, Stamp};
+use weir_engine::time::{Now, TimeField};
+use weir_engine::units::format_size;
+use weir_engine::value::{Row, Text, Value};
+
 use super::offline::{Console, TimeArgs, account};
 use super::watch::ColumnWatch;
 use super::{ConfigPath, Failure, note};
+use crate::codecs::envelope::Origin;
 use crate::config;
-use crate::engine::{Engine, Output, Stamp};
-use crate::model::diagnostic::{Diagnostic, printable};
-use crate::model::envelope::Origin;
-use crate::model::json;
-use crate::model::link::Record;
-use crate::model::report::{StreamId, StreamKind};
-use crate::model::time::{Now, TimeField};
-use crate::model::units::format_size;
-use crate::model::value::{Row, Text, Value};
-use crate::plan::Plan;
-use crate::recording::{CsvOptions, Next, Recording};
-use crate::status::text::Table;
+use crate::files::{CsvOptions, Next, Recording};
+use crate::link::Record;
+use crate::observe::text::Table;
 
 const ENVELOPE_FIELDS: [&str; 7] = ["gateway", "epoch", "stream", "seq", "ts", "unsynced", "values"];
 

@@ -2,13 +2,14 @@
 
 use std::io::{self, Write};
 
+use weir_engine::diagnostic::Diagnostic;
+use weir_engine::plan::spec::matches_pattern;
+use weir_engine::report::{RollupView, StreamKind};
+
 use super::status::{print_json, running_agent};
 use super::{ConfigPath, Failure, note};
-use crate::daemon::control::Client;
-use crate::model::diagnostic::Diagnostic;
-use crate::model::report::{RollupView, StreamKind};
-use crate::model::spec::matches_pattern;
-use crate::status::rollups::Style;
+use crate::observe::control::Client;
+use crate::observe::rollups::Style;
 
 #[derive(clap::Args)]
 pub struct Args {

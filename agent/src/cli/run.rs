@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::{ConfigPath, Failure};
-use crate::daemon;
+use crate::service as daemon;
 
 #[derive(clap::Args)]
 pub struct Args {

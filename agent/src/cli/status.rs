@@ -2,10 +2,11 @@
 
 use std::io::{self, Write};
 
+use weir_engine::diagnostic::Diagnostic;
+
 use super::{ConfigPath, Failure};
-use crate::daemon::control::{Client, FindError};
-use crate::model::diagnostic::Diagnostic;
-use crate::status::{Verdict, overview};
+use crate::observe::control::{Client, FindError};
+use crate::observe::{Verdict, overview};
 
 #[derive(clap::Args)]
 pub struct Args {

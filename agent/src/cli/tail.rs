@@ -2,11 +2,12 @@
 
 use std::io::{self, Write};
 
+use weir_engine::diagnostic::{Diagnostic, printable};
+
 use super::status::running_agent;
 use super::{ConfigPath, Failure, note};
-use crate::daemon::control::TailLine;
-use crate::model::diagnostic::{Diagnostic, printable};
-use crate::status::text::counted;
+use crate::observe::control::TailLine;
+use crate::observe::text::counted;
 
 #[derive(clap::Args)]
 pub struct Args {

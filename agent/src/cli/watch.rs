@@ -1,11 +1,12 @@
 //! Warnings about the columns of a recording.
 
+use weir_engine::diagnostic::{abridged, closest, printable};
+use weir_engine::plan::Plan;
+use weir_engine::report::StreamId;
+use weir_engine::time::TimeField;
+use weir_engine::value::{Row, Text, Value};
+
 use super::note;
-use crate::model::diagnostic::{abridged, closest, printable};
-use crate::model::report::StreamId;
-use crate::model::time::TimeField;
-use crate::model::value::{Row, Text, Value};
-use crate::plan::Plan;
 
 /// The years 2001 to 2039.
 const EPOCH_SECONDS: std::ops::Range<i64> = 1_000_000_000..2_200_000_000;

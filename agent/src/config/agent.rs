@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use toml::de::DeTable;
+use weir_engine::config::item::{Item, Parsed};
+use weir_engine::diagnostic::Place;
+use weir_engine::units::{KIB, MIB};
 
-use super::item::{Item, Parsed};
+use super::board::{self, Board};
 use super::{files, folder_of};
-use crate::model::board::{self, Board};
-use crate::model::diagnostic::Place;
-use crate::model::units::{KIB, MIB};
 
 #[derive(Clone, Debug)]
 pub struct Agent {

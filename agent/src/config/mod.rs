@@ -4,40 +4,27 @@
 //! stay in their files: links read them at each connect.
 
 mod agent;
-mod decimal;
-mod field;
-mod files;
-mod item;
-mod map;
-mod modbus;
-mod mqtt;
-mod peer;
-mod request;
-mod sink;
-mod spelling;
-mod streams;
+pub mod board;
+pub mod files;
 #[cfg(test)]
 mod tests;
-mod topic;
 
 use std::collections::HashSet;
 use std::path::Path;
 
+use weir_engine::config::item::{Item, Parsed, Section, Written};
+use weir_engine::config::{document, streams};
+use weir_engine::diagnostic::Diagnostic;
+use weir_engine::plan::spec::{SinkSpec, SourceSpec, Spec};
+
 pub use self::agent::{Agent, locate};
-pub use self::decimal::Decimal;
-pub use self::field::{Field, Kind, Order, Raw, Table};
 pub use self::files::read as read_text;
-pub use self::item::parse_integer;
-use self::item::{Item, Parsed, Section, Written};
-pub use self::modbus::{Bus, ModbusSource, Parity, Port, SerialPort, Unit};
-pub use self::mqtt::{Broker, Input, MqttSource, Version};
-pub use self::peer::{Host, Login, Rate, Secret, Tls};
-pub use self::request::{Block, Request};
-pub use self::sink::{Encoding, FileTarget, Format, HttpTarget, MqttTarget, Sink, Target};
-pub use self::spelling::{ORDERS, table_named};
-pub use self::topic::{MAX_TOPIC_BYTES, Piece, Template};
-use crate::model::diagnostic::Diagnostic;
-use crate::model::spec::{SinkSpec, SourceSpec, Spec};
+use crate::connectors::config as sink;
+use crate::connectors::config::{Sink, Target};
+use crate::connectors::modbus::config as modbus;
+use crate::connectors::modbus::config::Bus;
+use crate::connectors::mqtt::config as mqtt;
+use crate::connectors::mqtt::config::{Broker, Input};
 
 const TABLES: &[&str] = &["agent", "broker", "bus", "source", "rule", "rollup", "sink"];
 const MODBUS_SOURCE_KEYS: &[&[&str]] = &[streams::TIMING_KEYS, modbus::SOURCE_KEYS];
@@ -59,11 +46,11 @@ pub struct Config {
 }
 
 /// What the reader of any table may need.
-struct Context<'a> {
+pub struct Context<'a> {
     /// Where relative paths start.
-    folder: &'a Path,
-    agent: Agent,
-    warnings: Vec<Diagnostic>,
+    pub folder: &'a Path,
+    pub agent: Agent,
+    pub warnings: Vec<Diagnostic>,
 }
 
 /// Reads the file at `path` and `conf.d/*.toml` beside it.
@@ -73,11 +60,11 @@ pub fn load(path: &Path) -> Result<Config, Diagnostic> {
     let mut parse = |path: &Path| {
         let source = files::read_and_warn(path, &mut warnings).map_err(Diagnostic::new)?;
         text_bytes += source.text.lines().map(str::len).sum::<usize>();
-        files::parse(source)
+        document::parse(source)
     };
     let mut all = parse(path)?;
     for path in &files::list(path)?[1..] {
-        files::merge(&mut all, parse(path)?)?;
+        document::merge(&mut all, parse(path)?)?;
     }
     let mut config = read(&all, folder_of(path))?;
     warnings.append(&mut config.warnings);
@@ -88,7 +75,7 @@ pub fn load(path: &Path) -> Result<Config, Diagnostic> {
 #[cfg(any(test, fuzzing))]
 pub fn parse(name: &str, text: &str, folder: &Path) -> Result<Config, Diagnostic> {
     read(
-        &files::parse(crate::model::diagnostic::SourceText { name: name.into(), text: text.into() })?,
+        &document::parse(weir_engine::diagnostic::SourceText { name: name.into(), text: text.into() })?,
         folder,
     )
 }
@@ -163,7 +150,7 @@ fn named<'a>(root: &Section<'a>, kind: &str) -> Parsed<&'a [Item]> {
 }
 
 /// What a table's `type` stands for. It is read first, since it decides which keys are known.
-fn type_of<T: Clone>(item: &Item, types: &[(&str, T)]) -> Parsed<T> {
+pub fn type_of<T: Clone>(item: &Item, types: &[(&str, T)]) -> Parsed<T> {
     match item.entries()?.iter().find(|entry| entry.key == "type") {
         Some(entry) => entry.choice(types),
         None => {

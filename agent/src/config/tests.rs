@@ -240,7 +240,7 @@ fn the_reference_lists_exactly_the_keys_of_each_table() {
         ("[bus.NAME]".into(), modbus::BUS_KEYS.concat()),
         ("[source.NAME]".into(), streams::TIMING_KEYS.to_vec()),
         ("Modbus source".into(), modbus::SOURCE_KEYS.to_vec()),
-        ("Modbus field".into(), field::KEYS.to_vec()),
+        ("Modbus field".into(), crate::connectors::modbus::field::KEYS.to_vec()),
         ("MQTT source".into(), mqtt::SOURCE_KEYS.to_vec()),
         ("[rule.NAME]".into(), streams::RULE_KEYS.to_vec()),
         ("[[rollup]]".into(), streams::ROLLUP_KEYS.to_vec()),

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use weir_engine::time::Now;
+use weir_engine::units::MIB;
+
 use super::table::{Key, Kind};
 use super::{Error, Store, journal};
-use crate::model::time::Now;
-use crate::model::units::MIB;
 
 const KEPT_MS: i64 = 7 * 86_400_000;
 /// Past this the oldest goes. What the latest edit displaced stays, whatever its size.

@@ -6,11 +6,11 @@
 use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
+use weir_engine::time::Now;
 
 use super::Error;
 use super::table::{CHUNK_BYTES, Committed, Key, Kind, Table, disk_bytes};
-use crate::model::link::{Record, Records};
-use crate::model::time::Now;
+use crate::link::{Record, Records};
 
 const BLOCK_BYTES: u64 = 256 << 10;
 

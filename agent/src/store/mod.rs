@@ -21,19 +21,19 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use disk::{Disk, StateDir};
-use displaced::Displaced;
-pub use error::Error;
-use history::Log;
-pub use history::{HistoryPage, HistoryQuery, Retention};
-use outbox::Queue;
-pub use room::COMMIT_BUDGET_BYTES;
-use room::Room;
-pub use table::Committed;
-use table::{CHUNK_BYTES, FORMAT, Key, Kind, Table};
+use weir_engine::time::Now;
 
-use crate::model::link::{Parcel, Record, Records};
-use crate::model::time::Now;
+pub use self::disk::{Disk, StateDir};
+use self::displaced::Displaced;
+pub use self::error::Error;
+use self::history::Log;
+pub use self::history::{HistoryPage, HistoryQuery, Retention};
+use self::outbox::Queue;
+pub use self::room::COMMIT_BUDGET_BYTES;
+use self::room::Room;
+pub use self::table::Committed;
+use self::table::{CHUNK_BYTES, FORMAT, Key, Kind, Table};
+use crate::link::{Parcel, Record, Records};
 
 /// Past this, rows that wait in memory move into the open transaction.
 const STAGED_BYTES: usize = 128 << 10;

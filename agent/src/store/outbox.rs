@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Error;
 use super::table::{CHUNK_BYTES, Committed, Key, Kind, Table, disk_bytes};
-use crate::model::link::{Parcel, Records};
+use crate::link::{Parcel, Records};
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 struct Head {

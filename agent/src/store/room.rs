@@ -1,7 +1,10 @@
 //! Keeping rows within the outbox's cap, each history's cap and the disk, by dropping the oldest.
 
-use super::{Error, Log, Queue, Store};
-use crate::model::units::MIB;
+use weir_engine::units::MIB;
+
+use super::history::Log;
+use super::outbox::Queue;
+use super::{Error, Store};
 
 pub const COMMIT_BUDGET_BYTES: u64 = MIB;
 /// Free space that rows may not take: commits need some to work in.

@@ -7,18 +7,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use weir_engine::diagnostic::{Diagnostic, printable};
+use weir_engine::plan::Plan;
+use weir_engine::plan::spec::argument;
+use weir_engine::run::Engine;
+use weir_engine::time::{Now, TimeField, TimeFormat};
+use weir_engine::units::{parse_duration, parse_size};
+use weir_engine::value::Row;
+
 use self::printer::Printer;
 use super::offline::{Console, TimeArgs, account};
 use super::watch::ColumnWatch;
 use super::{Failure, note};
-use crate::engine::Engine;
-use crate::model::diagnostic::{Diagnostic, printable};
-use crate::model::spec::argument;
-use crate::model::time::{Now, TimeField, TimeFormat};
-use crate::model::units::{parse_duration, parse_size};
-use crate::model::value::Row;
-use crate::plan::Plan;
-use crate::recording::{CsvOptions, Next, Recording};
+use crate::files::{CsvOptions, Next, Recording};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  weir query --input log.csv --time-field timestamp \\\n    \

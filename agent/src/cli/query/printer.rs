@@ -2,15 +2,16 @@
 
 use std::fmt::Display;
 
+use weir_engine::json::RowWriter;
+use weir_engine::plan::Plan;
+use weir_engine::report::StreamId;
+use weir_engine::run::{Output, Stamp};
+use weir_engine::value::{Row, Text, Value};
+
 use super::Format;
 use crate::cli::Failure;
 use crate::cli::offline::Console;
-use crate::engine::{Output, Stamp};
-use crate::model::json::RowWriter;
-use crate::model::report::StreamId;
-use crate::model::value::{Row, Text, Value};
-use crate::plan::Plan;
-use crate::recording::csv;
+use crate::files::csv;
 
 /// CSV output of a `*` takes its header from at most this many rows.
 const HEADER_ROWS: usize = 1000;

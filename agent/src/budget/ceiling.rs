@@ -1,0 +1,150 @@
+//! The memory ceiling: a bound on peak RSS, added up from everything that can hold memory.
+
+use serde::Serialize;
+use weir_engine::plan::Plan;
+use weir_engine::units::{KIB, MIB};
+
+use crate::config::Config;
+use crate::connectors::mqtt::config::Version;
+use crate::connectors::mqtt::recent::Seen;
+use crate::link::{Feed, Inlet};
+use crate::service::links::Link;
+use crate::{connectors, observe as status, store};
+
+/// The pages of the C library that are used. A static build has them in the program.
+const LIBRARY_BYTES: u64 = if cfg!(target_feature = "crt-static") { 0 } else { 2 * MIB };
+/// For a system without /proc. No release is larger.
+const LARGEST_PROGRAM_BYTES: u64 = 8 * MIB;
+/// Stacks, the async runtime and the logger.
+const BASE_BYTES: u64 = MIB;
+/// A reload parses one config beside another. Dense tables of fields took up to 32 times their text.
+const BYTES_A_CONFIG_BYTE: u64 = 48;
+const BYTES_A_STREAM: u64 = KIB;
+/// The allocator cannot return every freed block, so this share of the rest is added.
+const FRAGMENTATION_SHARE: u64 = 16;
+
+#[derive(Serialize)]
+pub struct Part {
+    pub name: String,
+    pub bytes: u64,
+}
+
+#[derive(Default)]
+pub struct Ceiling {
+    pub parts: Vec<Part>,
+}
+
+fn max_message_bytes(config: &Config) -> usize {
+    let sources = config.inputs.iter().flat_map(|input| &input.sources);
+    sources.map(|source| source.max_message_bytes).max().unwrap_or(0)
+}
+
+/// The largest row that the outbox and the history take, as JSON: any message, with some columns added.
+pub fn max_row_bytes(config: &Config) -> usize {
+    max_message_bytes(config).max(256 << 10) + (16 << 10)
+}
+
+impl Ceiling {
+    pub fn of(config: &Config, plan: &Plan) -> Ceiling {
+        let mut ceiling = Ceiling::default();
+        let streams = plan.streams();
+        let row_bytes = max_row_bytes(config) as u64;
+        let code_bytes = program_bytes().unwrap_or(LARGEST_PROGRAM_BYTES) + LIBRARY_BYTES;
+        ceiling.add("program code", code_bytes);
+        ceiling.add("process base", BASE_BYTES + BYTES_A_STREAM * streams.len() as u64);
+        ceiling.add("config", BYTES_A_CONFIG_BYTE * config.text_bytes as u64);
+        for stream in streams {
+            ceiling.add(format!("{} {}", stream.kind.word(), stream.name), stream.memory_bytes as u64);
+        }
+        ceiling.add("engine", plan.working_bytes(max_message_bytes(config)) as u64);
+        // One batch fills while the other is processed. A message may begin at the very end of each.
+        let batch_bytes = Inlet::BATCH_BYTES + Inlet::RESERVE_BYTES + max_message_bytes(config);
+        ceiling.add("input queue", 2 * batch_bytes as u64);
+        ceiling.add_links(config, row_bytes);
+        // A row as JSON, as a record and as a chunk, and its page, which may be twice its size.
+        let rows_in_transit = if config.sinks.is_empty() { 0 } else { 5 * row_bytes };
+        ceiling.add("store", store::MEMORY_BYTES as u64 + rows_in_transit);
+        let longest_ring = config.spec.rollups.iter().map(|rollup| rollup.intervals).max().unwrap_or(0);
+        // The taps' own copy of a large row, and those on their way to tails and `weir history`.
+        ceiling.add("status", status::memory_bytes(streams.len(), longest_ring) as u64 + 8 * row_bytes);
+        ceiling.add("allocator", (ceiling.bytes() - code_bytes) / FRAGMENTATION_SHARE);
+        ceiling
+    }
+
+    fn add_links(&mut self, config: &Config, row_bytes: u64) {
+        // The parcel in hand, and the one that took the read-ahead past its limit.
+        let feed_bytes = Feed::READ_AHEAD_BYTES as u64 + 2 * row_bytes;
+        for link in Link::all_of(config) {
+            match link {
+                Link::Bus(bus) => {
+                    self.add(format!("bus {}", bus.name), connectors::modbus::memory_bytes(&bus))
+                }
+                Link::Input(input) => {
+                    let seen_bytes = Seen::memory_bytes(input.broker.window(Version::V5)) as u64;
+                    let name = format!("input from broker {}", input.broker.name);
+                    self.add(name, connectors::mqtt::source::memory_bytes(&input) + seen_bytes);
+                }
+                Link::Mqtt { sinks, .. } => {
+                    let targets: Vec<_> = sinks.iter().map(|(_, target)| target).collect();
+                    let bytes =
+                        connectors::mqtt::sink::memory_bytes(&targets) + feed_bytes * targets.len() as u64;
+                    self.add(format!("output to broker {}", targets[0].broker.name), bytes);
+                }
+                Link::Http { name, target, .. } => {
+                    self.add(format!("sink {name}"), connectors::http::memory_bytes(&target) + feed_bytes);
+                }
+                Link::File { name, target, .. } => {
+                    self.add(format!("sink {name}"), connectors::file::memory_bytes(&target) + feed_bytes);
+                }
+            }
+        }
+    }
+
+    fn add(&mut self, name: impl Into<String>, bytes: u64) {
+        if bytes > 0 {
+            self.parts.push(Part { name: name.into(), bytes });
+        }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.parts.iter().fold(0, |sum, part| sum.saturating_add(part.bytes))
+    }
+}
+
+/// All that is mapped from the program's own file, which leaves out its debug information.
+fn program_bytes() -> Option<u64> {
+    let maps = std::fs::read_to_string("/proc/self/maps").ok()?;
+    let mappings: Vec<_> = maps.lines().filter_map(Mapping::parse).collect();
+    let own_address = program_bytes as *const () as u64;
+    let program = mappings.iter().find(|mapping| mapping.addresses.contains(&own_address))?;
+    let parts = mappings.iter().filter(|mapping| mapping.path == program.path);
+    Some(parts.map(|mapping| mapping.addresses.end - mapping.addresses.start).sum())
+}
+
+/// A line of `/proc/self/maps` that names a file.
+struct Mapping<'a> {
+    addresses: std::ops::Range<u64>,
+    path: &'a str,
+}
+
+impl<'a> Mapping<'a> {
+    fn parse(line: &'a str) -> Option<Self> {
+        let (start, end) = line.split(' ').next()?.split_once('-')?;
+        let addresses = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
+        Some(Mapping { addresses, path: &line[line.find('/')?..] })
+    }
+}
+
+/// The process's RSS now, and at its peak.
+pub fn resident_bytes() -> (u64, u64) {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let read = |field| status.split_once(field)?.1.split_whitespace().next()?.parse::<u64>().ok();
+    (read("VmRSS:").unwrap_or(0) * KIB, read("VmHWM:").unwrap_or(0) * KIB)
+}
+
+/// The limit of the process's control group, such as systemd's `MemoryMax=`.
+pub fn control_group_limit_bytes() -> Option<u64> {
+    let groups = std::fs::read_to_string("/proc/self/cgroup").ok()?;
+    let group = groups.lines().find_map(|line| line.strip_prefix("0::"))?;
+    std::fs::read_to_string(format!("/sys/fs/cgroup{group}/memory.max")).ok()?.trim().parse().ok()
+}

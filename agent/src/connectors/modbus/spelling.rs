@@ -1,0 +1,100 @@
+//! The ways in which manuals and register maps spell tables, types and byte orders.
+
+use weir_engine::config::item::{Item, Parsed};
+use weir_engine::diagnostic::abridged;
+
+use super::field::{Kind, Order, Table};
+
+pub const ORDERS: [(&str, Order); 4] = [
+    ("ABCD", Order { reverse_words: false, swap_bytes: false }),
+    ("CDAB", Order { reverse_words: true, swap_bytes: false }),
+    ("BADC", Order { reverse_words: false, swap_bytes: true }),
+    ("DCBA", Order { reverse_words: true, swap_bytes: true }),
+];
+
+/// Each type under its own name first.
+const KINDS: &[(&[&str], Kind)] = &[
+    (
+        &["u16", "uint16", "uint", "word", "ushort", "unsigned16", "enum16", "bitfield16", "acc16"],
+        Kind::Unsigned { words: 1 },
+    ),
+    (&["i16", "s16", "int16", "sint16", "int", "short", "signed16", "sunssf"], Kind::Signed { words: 1 }),
+    (
+        &["u32", "uint32", "udint", "dword", "ulong", "unsigned32", "enum32", "bitfield32", "acc32"],
+        Kind::Unsigned { words: 2 },
+    ),
+    (&["i32", "s32", "int32", "sint32", "dint", "long", "signed32"], Kind::Signed { words: 2 }),
+    (&["u64", "uint64", "ulint", "qword", "unsigned64", "acc64"], Kind::Unsigned { words: 4 }),
+    (&["i64", "s64", "int64", "sint64", "lint", "signed64"], Kind::Signed { words: 4 }),
+    (&["u8", "uint8", "byte"], Kind::Byte { signed: false }),
+    (&["i8", "s8", "int8"], Kind::Byte { signed: true }),
+    (&["f32", "float", "float32", "real", "single"], Kind::Float { words: 2 }),
+    (&["f64", "double", "float64", "lreal"], Kind::Float { words: 4 }),
+    (&["bcd16", "bcd"], Kind::Bcd { words: 1 }),
+    (&["bcd32"], Kind::Bcd { words: 2 }),
+    (&["string", "str", "text", "ascii"], Kind::Text { words: 0 }),
+    (&["bit", "bool", "boolean"], Kind::Bit(0)),
+];
+
+/// Lower case, with only the letters and digits.
+pub fn squeezed(text: &str) -> String {
+    text.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+/// A table by its name, its function code, or the prefix of its references.
+pub fn table_named(text: &str) -> Option<Table> {
+    let text = squeezed(text);
+    Some(match text.trim_start_matches("read").trim_start_matches("fc").trim_end_matches('s') {
+        "coil" | "1" | "01" | "0x01" | "0x" => Table::Coil,
+        "discrete" | "discreteinput" | "di" | "2" | "02" | "0x02" | "1x" => Table::Discrete,
+        "holding" | "holdingregister" | "modbusholdingregister" | "hr" | "3" | "03" | "0x03" | "4x" => {
+            Table::Holding
+        }
+        "input" | "inputregister" | "modbusinputregister" | "ir" | "4" | "04" | "0x04" | "3x" => Table::Input,
+        _ => return None,
+    })
+}
+
+pub fn table(item: &Item) -> Parsed<Table> {
+    let names = ["coil", "discrete", "holding", "input"];
+    table_named(item.word())
+        .ok_or_else(|| item.wrong("coil, discrete, holding or input").suggest(item.word(), names))
+}
+
+pub fn order(item: &Item) -> Parsed<Order> {
+    match squeezed(item.word()).as_str() {
+        "ab" => Ok(ORDERS[0].1),
+        "ba" => Ok(ORDERS[2].1),
+        letters => ORDERS
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(letters))
+            .map(|(_, order)| *order)
+            .ok_or_else(|| {
+                item.wrong("ABCD, CDAB, BADC or DCBA")
+                    .help("A is the highest byte, so CDAB has the low word first")
+            }),
+    }
+}
+
+/// A type, and the order that its ending implies, as in `uint32be`. A string without a length has
+/// no words.
+pub fn kind(item: &Item) -> Parsed<(Kind, Option<Order>)> {
+    let text = squeezed(item.word());
+    let named = |text: &str| KINDS.iter().find(|(names, _)| names.contains(&text)).map(|(_, kind)| *kind);
+    let sized = || Some(Kind::Text { words: text.strip_prefix("string")?.parse().ok()? });
+    if let Some(kind) = named(&text).or_else(sized) {
+        return Ok((kind, None));
+    }
+    for (ending, (_, order)) in ["be", "sw", "sb", "le"].into_iter().zip(ORDERS) {
+        match text.strip_suffix(ending).and_then(named) {
+            Some(Kind::Text { words }) if ending == "le" => {
+                return Ok((Kind::Text { words }, Some(ORDERS[2].1)));
+            }
+            Some(kind) => return Ok((kind, Some(order))),
+            None => {}
+        }
+    }
+    let names: Vec<&str> = KINDS.iter().map(|(names, _)| names[0]).collect();
+    let error = item.place.error(format!("unknown type `{}`", abridged(item.word(), 64)));
+    Err(error.help(format!("the types are {}", names.join(", "))))
+}

@@ -1,0 +1,79 @@
+//! From registers to a field's value.
+
+use weir_engine::config::decimal::Decimal;
+
+use super::field::{Field, Kind, Order, Raw};
+
+/// The range of a SunSpec scale factor. Outside it, the device has no value.
+const POWERS: std::ops::RangeInclusive<i128> = -10..=10;
+/// The scale factor of a point that a SunSpec device does not have.
+const NOT_IMPLEMENTED: i128 = -32768;
+
+/// Why a field that was read has no value.
+#[derive(Debug, PartialEq)]
+pub enum Missing {
+    /// The device says that it has none, in a way that the config or SunSpec declares.
+    Declared,
+    Unusable,
+}
+
+/// `None` for NaN, an infinity or a digit that BCD lacks.
+pub fn decode(words: &[u16], kind: Kind, order: Order) -> Option<Raw> {
+    let bytes = (0..words.len()).flat_map(|index| {
+        let word = words[if order.reverse_words { words.len() - 1 - index } else { index }];
+        if order.swap_bytes { word.to_le_bytes() } else { word.to_be_bytes() }
+    });
+    let bits = bytes.clone().fold(0u64, |bits, byte| bits << 8 | u64::from(byte));
+    let signed = |width: u32| Raw::Whole(((bits << (64 - width)) as i64 >> (64 - width)).into());
+    let raw = match kind {
+        Kind::Unsigned { .. } => Raw::Whole(bits.into()),
+        Kind::Signed { words } => signed(16 * u32::from(words)),
+        Kind::Byte { signed: true } => signed(8),
+        Kind::Byte { signed: false } => Raw::Whole((bits & 0xFF).into()),
+        Kind::Float { words: 2 } => Raw::single(f32::from_bits(bits as u32)),
+        Kind::Float { .. } => Raw::Real(f64::from_bits(bits)),
+        Kind::Bcd { .. } => Raw::Whole(format!("{bits:x}").parse().ok()?),
+        Kind::Bit(bit) => Raw::Flag(bits >> bit & 1 == 1),
+        Kind::Text { .. } => {
+            let bytes: Vec<u8> = bytes.collect();
+            let text = str::from_utf8(&bytes)
+                .map_or_else(|_| bytes.iter().copied().map(char::from).collect(), String::from);
+            Raw::Text(text.trim_end_matches(['\0', ' ']).into())
+        }
+    };
+    Some(raw).filter(|raw| !matches!(raw, Raw::Real(real) if !real.is_finite()))
+}
+
+/// The value of `fields[index]`, scaled, from a reply whose first word is at `first`.
+pub fn read(fields: &[Field], index: usize, first: u16, words: &[u16]) -> Result<Raw, Missing> {
+    let field = &fields[index];
+    let raw = unscaled(field, first, words)?;
+    let factor = field.scale_factor.map(|factor| unscaled(&fields[factor], first, words)).transpose()?;
+    let power = match factor {
+        None if field.scale.or(field.divisor).or(field.offset).is_none() => return Ok(raw),
+        None => 0,
+        Some(Raw::Whole(power)) if POWERS.contains(&power) => power as i32,
+        Some(Raw::Whole(NOT_IMPLEMENTED)) => return Err(Missing::Declared),
+        Some(_) => return Err(Missing::Unusable),
+    };
+    let value = match raw {
+        Raw::Whole(whole) => Decimal::whole(whole),
+        Raw::Real(real) => Decimal::parse(&format!("{real:e}")).ok_or(Missing::Unusable)?,
+        Raw::Text(_) | Raw::Flag(_) => return Ok(raw),
+    };
+    let [scale, divisor] = [field.scale, field.divisor].map(|term| term.unwrap_or(Decimal::ONE));
+    let scaled = value.times_ten_to(power).scaled(scale, divisor, field.offset.unwrap_or(Decimal::ZERO));
+    if scaled.is_finite() { Ok(Raw::Real(scaled)) } else { Err(Missing::Unusable) }
+}
+
+fn unscaled(field: &Field, first: u16, words: &[u16]) -> Result<Raw, Missing> {
+    let own = &words[usize::from(field.address - first)..][..field.kind.width().into()];
+    let order = if field.table.holds_bits() { Order::default() } else { field.order };
+    let is_not_finite = |raw: &Raw| matches!(raw, Raw::Real(real) if !real.is_finite());
+    match decode(own, field.kind, order) {
+        Some(raw) if field.invalid.contains(&raw) => Err(Missing::Declared),
+        Some(raw) => Ok(raw),
+        None if field.invalid.iter().any(is_not_finite) => Err(Missing::Declared),
+        None => Err(Missing::Unusable),
+    }
+}

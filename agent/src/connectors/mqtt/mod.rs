@@ -1,0 +1,8 @@
+//! MQTT, in and out.
+
+pub mod client;
+pub mod config;
+pub mod recent;
+pub mod sink;
+pub mod source;
+pub mod topic;

@@ -1,0 +1,342 @@
+//! A broker's input connection: subscribes, hands messages over, and acknowledges them once they
+//! are committed.
+
+mod confirmation;
+mod stall;
+mod subscriptions;
+
+use std::time::Duration;
+
+use tokio::select;
+use tokio::sync::watch;
+use tokio::time::Instant;
+use weir_engine::units::{format_duration, format_size};
+
+use self::confirmation::Confirmation;
+use self::stall::StallDetector;
+use self::subscriptions::Subscriptions;
+use super::client as mqtt;
+use super::client::{Connection, Dialer, Error, Grant, Incoming, Publish, Reason};
+use super::config::{Broker, Input, Version};
+use crate::link::{BrokerInput, LinkKind, Message, Receipt, Reporter, Reporters, Session, Stop, net};
+
+/// On a busy connection, how long input gathers between reads.
+const LINGER: Duration = Duration::from_millis(10);
+/// A read this large means that more is waiting.
+const BACKLOG_BYTES: usize = 16 << 10;
+/// With a smaller window, lingering would limit the rate.
+const LINGER_WINDOW: u16 = 1000;
+/// Acknowledgements for every packet id there is.
+const MAX_QUEUED_BYTES: usize = 4 << 16;
+
+fn max_payload_bytes(input: &Input) -> usize {
+    input.sources.iter().map(|source| source.max_message_bytes).max().unwrap_or(0)
+}
+
+pub fn memory_bytes(input: &Input) -> u64 {
+    mqtt::memory_bytes(&input.broker, max_payload_bytes(input), MAX_QUEUED_BYTES / 2)
+}
+
+/// Whether the two differ only in what one connection can change.
+pub fn shares_connection(old: &Input, new: &Input) -> bool {
+    old.broker == new.broker && max_payload_bytes(old) == max_payload_bytes(new)
+}
+
+/// A reload may send other sources through `inputs`.
+pub async fn run(
+    mut inputs: watch::Receiver<Input>,
+    mut pipeline: BrokerInput,
+    reporters: Reporters,
+    stop: Stop,
+) {
+    let input = inputs.borrow().clone();
+    let reporter = reporters.add(LinkKind::BrokerInput, &input.broker.name);
+    let mut dialer = Dialer::new(&input.broker, Some(max_payload_bytes(&input)));
+    loop {
+        let mut connection = select! {
+            biased;
+            () = stop.requested() => return,
+            dialed = async { dialer.rest().await; dialer.dial().await } => match dialed {
+                Ok(connection) => connection,
+                Err(cause) => {
+                    reporter.down(cause);
+                    continue;
+                }
+            },
+        };
+        let window = input.broker.window(connection.version);
+        if connection.version == Version::V311
+            && input.broker.window.is_none()
+            && !input.broker.ack_on_receipt
+        {
+            tracing::warn!(
+                "broker {}: MQTT 3.1.1 forces a commit every {} messages; to spare the disk, raise the \
+                 broker's limit of messages in flight, and `window` to match",
+                input.broker.name,
+                window / 2
+            );
+        }
+        check_session(&input.broker, &connection.grant, !pipeline.subscribed.is_empty(), &reporter);
+        if !connection.grant.session_present {
+            pipeline.subscribed.clear();
+        }
+        let session = pipeline.connected(connection.grant.session_present, window);
+        let input = inputs.borrow_and_update().clone();
+        let subscriptions =
+            Subscriptions::start(&input.sources, &pipeline.subscribed, &mut connection, &reporter);
+        let mut link = Link {
+            input,
+            reporter: &reporter,
+            stalls: StallDetector::new(connection.round_trip, session.commit_threshold(), Instant::now()),
+            confirmation: Confirmation::new(Instant::now()),
+            has_warned_of_cap: false,
+            session,
+            connection,
+            subscriptions,
+        };
+        let outcome = select! {
+            biased;
+            () = stop.requested() => Ok(()),
+            Err(cause) = link.serve(&mut inputs, &mut pipeline.subscribed, window >= LINGER_WINDOW) => Err(cause),
+        };
+        match outcome {
+            Ok(()) => return link.finish().await,
+            Err(cause) => reporter.down(dialer.lost(&cause)),
+        }
+        if link.subscriptions.is_answered() {
+            pipeline.subscribed = link.subscriptions.granted();
+        }
+    }
+}
+
+/// Reports a session that the broker has lost, or will keep for less long than we asked.
+fn check_session(broker: &Broker, grant: &Grant, had_session: bool, reporter: &Reporter) {
+    if broker.session_expiry.is_zero() {
+        return;
+    }
+    if had_session && !grant.session_present {
+        let id = &broker.client_id;
+        let detail = format_args!(
+            "the broker has no session for `{id}` any more, so what was published while we were away is lost; \
+             check its persistence, and `session_expiry`"
+        );
+        reporter.problem("sessions_lost", 1, detail);
+    }
+    match grant.session_expiry {
+        Some(Duration::ZERO) => {
+            let detail = "the broker keeps no session, so a crash or an outage loses messages";
+            reporter.problem("sessions_refused", 1, detail);
+        }
+        Some(expiry) if expiry < broker.session_expiry => {
+            reporter.count("sessions_shortened", 1);
+            let expiry = format_duration(expiry);
+            tracing::warn!("broker {}: it keeps our messages for only {expiry} of an outage", broker.name);
+        }
+        _ => {}
+    }
+}
+
+struct Link<'a> {
+    input: Input,
+    reporter: &'a Reporter,
+    session: Session,
+    connection: Connection,
+    subscriptions: Subscriptions,
+    stalls: StallDetector,
+    confirmation: Confirmation,
+    has_warned_of_cap: bool,
+}
+
+impl Link<'_> {
+    /// Runs until the connection fails. `memos` keeps what was granted before a change, in case it fails midway.
+    async fn serve(
+        &mut self,
+        inputs: &mut watch::Receiver<Input>,
+        memos: &mut Vec<String>,
+        may_linger: bool,
+    ) -> Result<(), Error> {
+        let mut last_read = Instant::now();
+        self.note_if_subscribed();
+        self.take_packets().await?;
+        loop {
+            self.confirm();
+            let retry_at = self.subscriptions.retry_at();
+            let stall_at = self.stalls.deadline();
+            let read_bytes = select! {
+                biased;
+                receipt = self.session.receipt() => self.obey(receipt).map(|()| 0)?,
+                () = net::sleep_until(retry_at) => {
+                    self.subscriptions.retry(&mut self.connection, self.reporter);
+                    0
+                }
+                Ok(()) = inputs.changed(), if self.subscriptions.is_answered() => {
+                    self.input = inputs.borrow_and_update().clone();
+                    *memos = self.subscriptions.granted();
+                    self.subscriptions = Subscriptions::start(&self.input.sources, memos, &mut self.connection, self.reporter);
+                    self.note_if_subscribed();
+                    0
+                }
+                read = self.connection.exchange() => read?,
+                () = net::sleep_until(stall_at) => {
+                    self.stalls.commit_requested();
+                    self.reporter.count("forced_commits", 1);
+                    drop(self.session.force_commit());
+                    0
+                }
+                () = net::sleep_until(self.confirmation.deadline()) => 0,
+            };
+            if read_bytes == 0 {
+                continue;
+            }
+            let is_busy = last_read.elapsed() < LINGER && read_bytes < BACKLOG_BYTES;
+            self.take_packets().await?;
+            if may_linger && is_busy && self.stalls.cap().is_none() && self.connection.is_flushed() {
+                self.connection.linger(LINGER).await;
+            }
+            last_read = Instant::now();
+        }
+    }
+
+    async fn finish(mut self) {
+        for packet_id in self.session.settle().await {
+            self.connection.output.acknowledge(packet_id);
+        }
+        self.connection.close().await;
+    }
+
+    fn obey(&mut self, receipt: Receipt) -> Result<(), Error> {
+        let Receipt::Acknowledge(packet_ids) = receipt else {
+            return Err(Error::other("a commit failed, so the broker has to send its messages again"));
+        };
+        if packet_ids.len() >= self.session.commit_threshold() as usize {
+            self.reporter.count("forced_commits", 1);
+        }
+        self.stalls.acknowledged(packet_ids.len(), Instant::now());
+        self.confirmation.acknowledged(packet_ids.len(), Instant::now());
+        for packet_id in packet_ids {
+            self.acknowledge(packet_id)?;
+        }
+        Ok(())
+    }
+
+    /// Asks whether the broker has our acknowledgements, and tells the pipeline once it has.
+    fn confirm(&mut self) {
+        if let Some(unconfirmed) = self.confirmation.take_answer(|ping| self.connection.is_answered(ping)) {
+            self.session.confirmed(unconfirmed);
+        }
+        if self.confirmation.wants_ping(Instant::now()) {
+            self.confirmation.pinged(self.connection.ping());
+        }
+    }
+
+    fn warn_of_cap(&mut self) {
+        if let Some(cap) = self.stalls.cap()
+            && !self.has_warned_of_cap
+        {
+            self.has_warned_of_cap = true;
+            tracing::warn!(
+                "broker {}: it sends only {cap} messages unacknowledged, which forces a commit for every {cap}; \
+                 to spare the disk, raise its limit of messages in flight",
+                self.input.broker.name
+            );
+        }
+    }
+
+    fn acknowledge(&mut self, packet_id: u16) -> Result<(), Error> {
+        self.connection.output.acknowledge(packet_id);
+        if self.connection.output.queued_bytes() > MAX_QUEUED_BYTES {
+            return Err(Error::other("the broker does not read our acknowledgements"));
+        }
+        Ok(())
+    }
+
+    async fn take_packets(&mut self) -> Result<(), Error> {
+        let mut messages = 0;
+        let now = Instant::now();
+        while let Some(packet) = self.connection.receive()? {
+            match packet {
+                Incoming::Publish(publish) => {
+                    self.hand_over(&publish, now).await?;
+                    messages += 1;
+                }
+                Incoming::SubAck(packet_id, reason) => self.note_answer(packet_id, reason),
+                _ => {}
+            }
+        }
+        if messages > 0 {
+            self.reporter.count("messages", messages);
+            self.reporter.reading();
+            self.warn_of_cap();
+            // A flood must not hold up the polls, which share this thread.
+            tokio::task::yield_now().await;
+        }
+        Ok(())
+    }
+
+    /// A message that nobody wants still goes by way of the pipeline, emptied, because
+    /// acknowledgements must keep their order.
+    async fn hand_over(&mut self, publish: &Publish, now: Instant) -> Result<(), Error> {
+        let topic = publish.topic();
+        let acks_now = self.input.broker.ack_on_receipt;
+        let message = Message {
+            topic,
+            payload: if self.is_wanted(publish, topic) { publish.payload() } else { &[] },
+            packet_id: publish.packet_id.filter(|_| !acks_now),
+            qos: publish.packet_id.is_some().into(),
+            dup: publish.dup,
+            retain: publish.retain,
+        };
+        while !self.session.try_message(message) {
+            select! {
+                receipt = self.session.receipt() => self.obey(receipt)?,
+                () = self.session.message(message) => break,
+            }
+        }
+        let Some(packet_id) = publish.packet_id else { return Ok(()) };
+        if acks_now {
+            return self.acknowledge(packet_id);
+        }
+        self.stalls.received(now);
+        self.confirmation.received(packet_id, publish.dup, now);
+        Ok(())
+    }
+
+    fn is_wanted(&self, publish: &Publish, topic: &str) -> bool {
+        let mut is_matched = false;
+        let mut is_wanted = false;
+        for source in self.input.sources.iter().filter(|source| source.receives(topic)) {
+            is_matched = true;
+            if publish.retain && !source.retained {
+                self.reporter.count("retained_skipped", 1);
+            } else if publish.is_skipped || publish.size > source.max_message_bytes {
+                let name = &source.name;
+                let size = publish.size;
+                let limit = format_size(source.max_message_bytes as u64);
+                let detail = format_args!(
+                    "skipped a message of {size} bytes, over {name}'s `max_message` of {limit}, on {topic}"
+                );
+                self.reporter.problem("oversized", 1, detail);
+            } else {
+                is_wanted = true;
+            }
+        }
+        if !is_matched {
+            self.reporter.count("unmatched", 1);
+        }
+        is_wanted
+    }
+
+    fn note_answer(&mut self, packet_id: u16, reason: Reason) {
+        self.subscriptions.answered(packet_id, reason, self.reporter);
+        self.note_if_subscribed();
+    }
+
+    fn note_if_subscribed(&self) {
+        if self.subscriptions.is_answered() {
+            self.session.subscribed(self.subscriptions.granted());
+            if self.subscriptions.retry_at().is_none() {
+                self.reporter.up();
+            }
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! How a link says how it is doing. The status, `weir_events` and the log all come from here.
+
+use std::fmt::Display;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
+
+use weir_engine::diagnostic::{abridged, printable};
+
+use super::{Inlet, lock};
+use crate::observe::snapshot::LinkState;
+
+const MAX_DETAIL_CHARS: usize = 400;
+const WARNING_PAUSE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum LinkKind {
+    /// A Modbus bus.
+    Bus,
+    /// One unit of a Modbus source, named `source` or `source/device`.
+    Device,
+    /// A broker's connection for sources.
+    BrokerInput,
+    Sink,
+}
+
+impl LinkKind {
+    pub fn noun(self) -> &'static str {
+        match self {
+            LinkKind::Bus => "bus",
+            LinkKind::Device => "device",
+            LinkKind::BrokerInput => "input from broker",
+            LinkKind::Sink => "sink",
+        }
+    }
+}
+
+/// All that is known of one link.
+#[derive(Clone, Debug)]
+pub struct Health {
+    pub kind: LinkKind,
+    pub name: String,
+    pub state: LinkState,
+    pub since: Instant,
+    pub last_error: Option<(Instant, String)>,
+    pub last_reading: Option<Instant>,
+    pub counters: Vec<Counter>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Counter {
+    pub name: &'static str,
+    pub count: u64,
+    pub moved_at: Instant,
+    /// The latest cause given to [`Reporter::problem`].
+    pub detail: Option<String>,
+    logged_at: Option<Instant>,
+}
+
+impl Health {
+    fn count(&mut self, name: &'static str, amount: u64) -> &mut Counter {
+        let now = Instant::now();
+        let index = self.counters.iter().position(|counter| counter.name == name).unwrap_or_else(|| {
+            self.counters.push(Counter { name, count: 0, moved_at: now, detail: None, logged_at: None });
+            self.counters.len() - 1
+        });
+        let counter = &mut self.counters[index];
+        if amount > 0 {
+            counter.count += amount;
+            counter.moved_at = now;
+        }
+        counter
+    }
+}
+
+/// Makes [`Reporter`]s, and lists those that are still held.
+#[derive(Clone)]
+pub struct Reporters {
+    inlet: Inlet,
+    all: Arc<Mutex<Vec<Weak<Mutex<Health>>>>>,
+}
+
+impl Reporters {
+    pub fn new(inlet: &Inlet) -> Self {
+        Reporters { inlet: inlet.clone(), all: Arc::default() }
+    }
+
+    /// The link shows in the status for as long as the reporter or a clone of it lives.
+    pub fn add(&self, kind: LinkKind, name: &str) -> Reporter {
+        let health = Arc::new(Mutex::new(Health {
+            kind,
+            name: name.into(),
+            state: LinkState::Starting,
+            since: Instant::now(),
+            last_error: None,
+            last_reading: None,
+            counters: Vec::new(),
+        }));
+        let mut all = lock(&self.all);
+        all.retain(|known| known.strong_count() > 0);
+        all.push(Arc::downgrade(&health));
+        Reporter { inlet: self.inlet.clone(), health }
+    }
+
+    pub fn health(&self) -> Vec<Health> {
+        lock(&self.all).iter().filter_map(Weak::upgrade).map(|health| lock(&health).clone()).collect()
+    }
+}
+
+/// One link's voice. It writes the log lines itself, escaped and rate-limited, so call it every time.
+#[derive(Clone)]
+pub struct Reporter {
+    inlet: Inlet,
+    health: Arc<Mutex<Health>>,
+}
+
+impl Reporter {
+    /// The link works. Only a change is logged and makes an event.
+    pub fn up(&self) {
+        let mut health = lock(&self.health);
+        let detail = match health.state {
+            LinkState::Up => return,
+            LinkState::Starting => "is up".into(),
+            LinkState::Down => format!("is up again after {} s", health.since.elapsed().as_secs()),
+        };
+        health.state = LinkState::Up;
+        health.since = Instant::now();
+        let noun = health.kind.noun();
+        let name = &health.name;
+        tracing::info!("{noun} {} {detail}", printable(name));
+        self.inlet.link_event(health.kind, name, true, &format!("{noun} {name} {detail}"));
+    }
+
+    /// The link does not work. Only a change is logged and makes an event; the status shows the latest cause.
+    pub fn down(&self, cause: impl Display) {
+        let cause = tidy(cause);
+        let now = Instant::now();
+        let mut health = lock(&self.health);
+        if health.state != LinkState::Down {
+            health.state = LinkState::Down;
+            health.since = now;
+            health.count("outages", 1);
+            tracing::warn!("{} {} is down: {cause}", health.kind.noun(), printable(&health.name));
+            self.inlet.link_event(health.kind, &health.name, false, &cause);
+        }
+        health.last_error = Some((now, cause));
+    }
+
+    /// A reading or a message came in, or a row was accepted, just now.
+    pub fn reading(&self) {
+        lock(&self.health).last_reading = Some(Instant::now());
+    }
+
+    /// Adds to a counter, named in snake case. An amount of 0 makes it show before it first moves.
+    /// `status/counters.rs` must say what it means for the health.
+    pub fn count(&self, counter: &'static str, amount: u64) {
+        lock(&self.health).count(counter, amount);
+    }
+
+    /// Counts something that went wrong while the link stays up. It becomes a warning in the health
+    /// and a row of `weir_events`, and is logged once a minute at most.
+    pub fn problem(&self, counter: &'static str, amount: u64, detail: impl Display) {
+        let detail = tidy(detail);
+        let now = Instant::now();
+        let mut health = lock(&self.health);
+        let entry = health.count(counter, amount);
+        entry.detail = Some(detail.clone());
+        if entry.logged_at.is_none_or(|at| now.duration_since(at) >= WARNING_PAUSE) {
+            entry.logged_at = Some(now);
+            let total = entry.count;
+            let name = printable(&health.name);
+            tracing::warn!("{} {name}: {detail} ({counter}: {total})", health.kind.noun());
+        }
+        health.last_error = Some((now, detail));
+    }
+}
+
+fn tidy(detail: impl Display) -> String {
+    printable(&abridged(&detail.to_string(), MAX_DETAIL_CHARS))
+}

@@ -1,0 +1,201 @@
+//! Packs a feed's rows into messages within a sink's limits.
+
+use crate::codecs::envelope::Origin;
+use crate::codecs::{Draft, Unfit};
+use crate::connectors::config::{Encoding, Format};
+use crate::connectors::mqtt::topic::MAX_TOPIC_BYTES;
+use crate::link::{Feed, Record, Reporter};
+
+/// Rows in a message, for the formats that exist to be batched.
+const DEFAULT_BATCH: usize = 1000;
+/// Rows for several topics are interleaved, so each topic's message is filled beside the others'.
+const MAX_OPEN_MESSAGES: usize = 64;
+/// Bounds the work of one round when its rows are all passed over.
+const MAX_PASSED_ROWS: usize = 256;
+
+/// Where a row goes.
+pub enum Route {
+    /// To the topic that the router wrote, if the sink has topics.
+    Send,
+    /// Nowhere this time: it has been delivered, or will be later.
+    Pass,
+    SetAside(&'static str),
+}
+
+#[derive(Default)]
+pub struct Message {
+    pub topic: String,
+    pub draft: Draft,
+}
+
+pub struct Packer {
+    origin: Origin,
+    encoding: Encoding,
+    reporter: Reporter,
+    max_rows: usize,
+    /// After a refusal: how many messages must pass before `max_rows` grows again.
+    probation: u32,
+    /// For a payload and its topic together, where the receiver has named a limit.
+    pub max_packet_bytes: usize,
+    /// The messages of the last round.
+    pub messages: Vec<Message>,
+    spare: Option<Message>,
+    topic: String,
+    /// Rows before this have been counted if they were set aside, so a rewind does not count them again.
+    judged: u64,
+}
+
+impl Packer {
+    pub fn new(gateway: &str, feed: &Feed, encoding: &Encoding, reporter: &Reporter) -> Packer {
+        reporter.count("rows_sent", 0);
+        reporter.count("set_aside", 0);
+        Packer {
+            origin: Origin::new(gateway, feed.epoch()),
+            encoding: encoding.clone(),
+            reporter: reporter.clone(),
+            max_rows: Self::batch_rows(encoding),
+            probation: 0,
+            max_packet_bytes: usize::MAX,
+            messages: Vec::new(),
+            spare: None,
+            topic: String::new(),
+            judged: 0,
+        }
+    }
+
+    fn batch_rows(encoding: &Encoding) -> usize {
+        let is_batched = matches!(encoding.format, Format::Postcard | Format::Influx { .. });
+        encoding.batch.unwrap_or(if is_batched { DEFAULT_BATCH } else { 1 })
+    }
+
+    /// A round's messages in buffers that may have doubled, and what the formats remember of them.
+    pub fn memory_bytes(encoding: &Encoding) -> u64 {
+        let (copies, message_bytes) = match encoding.format {
+            Format::Postcard => (8, MAX_TOPIC_BYTES + 4096),
+            Format::Influx { .. } => (6, MAX_TOPIC_BYTES),
+            _ => (3, MAX_TOPIC_BYTES),
+        };
+        (copies * encoding.max_message_bytes
+            + message_bytes * Self::batch_rows(encoding).min(MAX_OPEN_MESSAGES)) as u64
+    }
+
+    /// The receiver refused a message of `rows` rows. Halving finds the size that fits, or the one
+    /// row that is at fault.
+    pub fn split(&mut self, rows: usize, may_be_too_large: bool) {
+        if rows > 1 {
+            self.reporter.count("batches_split", 1);
+        }
+        self.max_rows = self.max_rows.min(rows / 2).max(1);
+        self.probation = self.probation.max(if may_be_too_large && rows > 1 { 100 } else { 2 });
+    }
+
+    /// A round has one message at most, and ends with that message's one row.
+    pub fn packs_single_rows(&self) -> bool {
+        self.max_rows == 1
+    }
+
+    /// The receiver accepted a message.
+    pub fn passed(&mut self) {
+        self.probation = self.probation.saturating_sub(1);
+        if self.probation == 0 {
+            self.max_rows = (2 * self.max_rows).min(Self::batch_rows(&self.encoding));
+        }
+    }
+
+    /// Replaces `messages` with those for the next rows, without waiting for more. Gives the position
+    /// of the last row that they account for, or `None` if the feed had none.
+    pub async fn round(
+        &mut self,
+        feed: &mut Feed,
+        mut route: impl FnMut(u64, &Record, &mut String) -> Route,
+    ) -> Option<u64> {
+        self.clear();
+        let mut last = None;
+        let mut passed = 0;
+        while let Some((position, record)) = feed.peek().await {
+            self.topic.clear();
+            let outcome = match route(position, &record, &mut self.topic) {
+                Route::Send => self.add(&record).map(Some),
+                Route::Pass => Ok(None),
+                Route::SetAside(cause) => Err(Unfit::Unwritable(cause)),
+            };
+            let rows = match outcome {
+                Ok(rows) => rows,
+                Err(Unfit::Full) if !self.messages.is_empty() => break,
+                Err(unfit) => {
+                    self.set_aside(position, &record, unfit);
+                    None
+                }
+            };
+            feed.advance();
+            last = Some(position);
+            passed += usize::from(rows.is_none());
+            if rows.is_some_and(|rows| rows >= self.max_rows) || passed >= MAX_PASSED_ROWS {
+                break;
+            }
+        }
+        self.finish();
+        last
+    }
+
+    /// Like [`Packer::round`], for one row out of its turn. If it makes no message, that is not yet counted.
+    pub async fn probe(
+        &mut self,
+        feed: &mut Feed,
+        route: impl FnOnce(u64, &Record, &mut String) -> Route,
+    ) -> Option<u64> {
+        self.clear();
+        let (position, record) = feed.peek().await?;
+        self.topic.clear();
+        if let Route::Send = route(position, &record, &mut self.topic) {
+            let _unfit = self.add(&record);
+        }
+        self.finish();
+        Some(position)
+    }
+
+    fn clear(&mut self) {
+        self.spare = self.messages.drain(..).next().or(self.spare.take());
+    }
+
+    fn finish(&mut self) {
+        for message in &mut self.messages {
+            message.draft.finish(&self.encoding);
+        }
+    }
+
+    /// Gives the number of rows that the row's message now has.
+    fn add(&mut self, record: &Record) -> Result<usize, Unfit> {
+        let held_bytes: usize = self.messages.iter().map(|message| message.draft.body.len()).sum();
+        let limit =
+            self.encoding.max_message_bytes.min(self.max_packet_bytes.saturating_sub(self.topic.len()));
+        let room = limit.saturating_sub(held_bytes);
+        if let Some(message) = self.messages.iter_mut().find(|message| message.topic == self.topic) {
+            return message.draft.add(&self.encoding, &self.origin, record, room);
+        }
+        if self.messages.len() >= MAX_OPEN_MESSAGES {
+            return Err(Unfit::Full);
+        }
+        let mut message = self.spare.take().unwrap_or_default();
+        message.draft.clear();
+        message.topic.clone_from(&self.topic);
+        let rows = message.draft.add(&self.encoding, &self.origin, record, room)?;
+        self.messages.push(message);
+        Ok(rows)
+    }
+
+    fn set_aside(&mut self, position: u64, record: &Record, unfit: Unfit) {
+        let cause = match unfit {
+            Unfit::Full => "it is larger than a message may be (`max_message`, or the receiver's limit)",
+            Unfit::Unwritable(cause) => cause,
+        };
+        if position >= self.judged {
+            self.judged = position + 1;
+            self.reporter.problem(
+                "set_aside",
+                1,
+                format_args!("set aside row {} of {}: {cause}", record.seq, record.stream),
+            );
+        }
+    }
+}

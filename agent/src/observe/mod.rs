@@ -1,0 +1,31 @@
+//! Views of the status snapshot: the terminal's tables, Prometheus metrics and the page.
+
+mod announcer;
+pub mod control;
+mod counters;
+mod http;
+mod metrics;
+pub mod overview;
+mod problems;
+mod request;
+pub mod rollups;
+pub mod snapshot;
+mod taps;
+pub mod text;
+pub mod web;
+
+pub use self::announcer::{Announcement, Announcer};
+pub use self::counters::is_loss;
+pub use self::problems::{Verdict, summary};
+pub use self::request::{Asker, Request};
+pub use self::taps::{Tail, TapRequest, Taps};
+
+/// What being watched can add to the process: taps, clients, and the answers being written to them.
+/// `longest_ring` is the greatest `intervals` of any rollup, or 0.
+pub fn memory_bytes(streams: usize, longest_ring: usize) -> usize {
+    const CLIENTS: usize = 512 * 1024;
+    const ANSWERS_A_STREAM: usize = 4 * 1024;
+    const ANSWERS_AN_INTERVAL: usize = 768;
+    let intervals = if longest_ring == 0 { 0 } else { longest_ring + web::CHARTED_INTERVALS };
+    Taps::MEMORY_BYTES + CLIENTS + streams * ANSWERS_A_STREAM + intervals * ANSWERS_AN_INTERVAL
+}

@@ -1,0 +1,242 @@
+//! Copies of passing rows, for `weir tail` and the page. They never hold the pipeline back.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use serde::Serialize;
+use tokio::sync::Notify;
+use weir_engine::json;
+use weir_engine::value::Number;
+
+use super::request::Reply;
+
+const RECENT_ROWS: usize = 5;
+/// Shared equally among the streams.
+const RECENT_BYTES: usize = 128 * 1024;
+/// Past this many rows a second in all, each stream keeps one row a second. A row counts once a KiB.
+const RECENT_ROWS_A_SECOND: usize = 500;
+const MAX_TAILS: usize = 4;
+const TAIL_BYTES: usize = 64 * 1024;
+
+pub enum TapRequest {
+    /// Each stream's latest rows, newest first.
+    Recent(Reply<BTreeMap<String, Vec<RecentRow>>>),
+    Tail(String, Reply<Result<Arc<Tail>, String>>),
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct RecentRow {
+    ts: i64,
+    /// A JSON object, unless `cut`. As text, it also keeps 64-bit integers exact in a browser.
+    json: String,
+    cut: bool,
+}
+
+#[derive(Default)]
+struct Tap {
+    name: String,
+    recent: VecDeque<RecentRow>,
+    /// The latest second in which `recent` took a row.
+    sampled_in: i64,
+    tails: Vec<Arc<Tail>>,
+}
+
+/// Lives on the pipeline thread, and sees every row of every stream.
+#[derive(Default)]
+pub struct Taps {
+    taps: Vec<Tap>,
+    second: i64,
+    rows_left: usize,
+    scratch: Vec<u8>,
+}
+
+impl Taps {
+    /// A bound on all that is held here and by tails, apart from a copy of the largest row.
+    pub const MEMORY_BYTES: usize = 2 * RECENT_BYTES + MAX_TAILS * 2 * TAIL_BYTES;
+
+    /// Names the streams by their index, at start and after a reload. Tails follow their stream's name.
+    pub fn set_streams<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) {
+        let mut old: HashMap<_, _> = self.taps.drain(..).map(|tap| (tap.name.clone(), tap)).collect();
+        let tap_for = |name: &str| old.remove(name).unwrap_or(Tap { name: name.into(), ..Tap::default() });
+        self.taps = names.into_iter().map(tap_for).collect();
+        let (rows, bytes) = self.share();
+        for tap in &mut self.taps {
+            tap.recent.retain(|row| row.json.capacity() <= bytes);
+            tap.recent.drain(..tap.recent.len().saturating_sub(rows));
+        }
+        for tail in old.values().flat_map(|tap| &tap.tails) {
+            tail.queue().ended = true;
+            tail.wake.notify_one();
+        }
+    }
+
+    /// Call with the wall clock before each batch of rows.
+    pub fn set_time(&mut self, now_ms: i64) {
+        if self.second != now_ms / 1000 {
+            (self.second, self.rows_left) = (now_ms / 1000, RECENT_ROWS_A_SECOND);
+        }
+    }
+
+    #[inline]
+    pub fn wants(&self, stream: usize) -> bool {
+        self.taps
+            .get(stream)
+            .is_some_and(|tap| self.rows_left > 0 || tap.sampled_in != self.second || !tap.tails.is_empty())
+    }
+
+    /// Shows a row to whoever watches. `write` appends its values as a JSON object on one line, and is
+    /// called only if someone wants them.
+    #[inline]
+    pub fn offer(&mut self, stream: usize, ts: i64, write: impl FnOnce(&mut Vec<u8>)) {
+        if self.wants(stream) {
+            self.scratch.clear();
+            write(&mut self.scratch);
+            self.record(stream, ts);
+        }
+    }
+
+    /// How many rows each stream keeps, and how many bytes of each.
+    fn share(&self) -> (usize, usize) {
+        let bytes = RECENT_BYTES / self.taps.len().max(1);
+        let rows = (bytes / 512).clamp(1, RECENT_ROWS);
+        (rows, bytes / rows)
+    }
+
+    fn record(&mut self, stream: usize, ts: i64) {
+        let (rows, bytes) = self.share();
+        let tap = &mut self.taps[stream];
+        tap.tails.retain(|tail| Arc::strong_count(tail) > 1);
+        for tail in &tap.tails {
+            tail.push(ts, &self.scratch);
+        }
+        self.rows_left = self.rows_left.saturating_sub(1 + self.scratch.len() / 1024);
+        tap.sampled_in = self.second;
+        let oldest = if tap.recent.len() >= rows { tap.recent.pop_front() } else { None };
+        let mut json = oldest.unwrap_or_default().json;
+        let kept = &self.scratch[..self.scratch.len().min(bytes)];
+        json.clear();
+        json.reserve_exact(kept.len());
+        json.push_str(kept.utf8_chunks().next().map_or("", |chunk| chunk.valid()));
+        tap.recent.push_back(RecentRow { ts, cut: json.len() < self.scratch.len(), json });
+    }
+
+    pub fn answer(&mut self, request: TapRequest) {
+        match request {
+            TapRequest::Recent(reply) => {
+                let rows = |tap: &Tap| (tap.name.clone(), tap.recent.iter().rev().cloned().collect());
+                reply.send(self.taps.iter().map(rows).collect());
+            }
+            TapRequest::Tail(name, reply) => reply.send(self.open_tail(&name)),
+        }
+    }
+
+    fn open_tail(&mut self, name: &str) -> Result<Arc<Tail>, String> {
+        for tap in &mut self.taps {
+            tap.tails.retain(|tail| Arc::strong_count(tail) > 1);
+        }
+        if self.taps.iter().map(|tap| tap.tails.len()).sum::<usize>() >= MAX_TAILS {
+            return Err(format!("{MAX_TAILS} tails are running already, which is the limit"));
+        }
+        let tail = Arc::new(Tail::default());
+        let tap = self.taps.iter_mut().find(|tap| tap.name == name).ok_or("there is no such stream")?;
+        tap.tails.push(tail.clone());
+        Ok(tail)
+    }
+}
+
+/// The rows waiting for one reader. It ends when the reader drops it.
+#[derive(Default)]
+pub struct Tail {
+    queue: Mutex<TailBatch>,
+    wake: Notify,
+}
+
+#[derive(Default)]
+pub struct TailBatch {
+    /// `{"ts":..,"values":{..}}`, a line each.
+    pub lines: Vec<u8>,
+    /// Rows that came after `lines` and did not fit.
+    pub missed: u64,
+    /// A reload removed the stream.
+    pub ended: bool,
+}
+
+impl Tail {
+    fn queue(&self) -> MutexGuard<'_, TailBatch> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn push(&self, ts: i64, values: &[u8]) {
+        let mut queue = self.queue();
+        // An empty queue takes any row, or a large one could never be seen.
+        let full = !queue.lines.is_empty() && queue.lines.len() + values.len() > TAIL_BYTES;
+        if full || queue.missed > 0 {
+            queue.missed += 1;
+            return;
+        }
+        queue.lines.extend_from_slice(b"{\"ts\":");
+        json::write_number(&mut queue.lines, Number::exact(ts));
+        for part in [b",\"values\":", values, b"}\n"] {
+            queue.lines.extend_from_slice(part);
+        }
+        self.wake.notify_one();
+    }
+
+    /// Waits for rows. Safe to cancel.
+    pub async fn next(&self) -> TailBatch {
+        self.wake.notified().await;
+        std::mem::take(&mut self.queue())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn offer(taps: &mut Taps, stream: usize, n: i64) {
+        taps.offer(stream, n, |out| out.extend(format!("{{\"n\":{n}}}").bytes()));
+    }
+
+    #[test]
+    fn every_row_reaches_a_tail_or_is_counted_as_missed() {
+        let mut taps = Taps::default();
+        taps.set_streams(["a"]);
+        let tail = taps.open_tail("a").unwrap();
+        (0..50_000).for_each(|n| offer(&mut taps, 0, n));
+        let queue = tail.queue();
+        assert!(queue.lines.len() < TAIL_BYTES + 100);
+        assert_eq!(queue.lines.iter().filter(|byte| **byte == b'\n').count() as u64 + queue.missed, 50_000);
+    }
+
+    #[test]
+    fn a_flood_on_one_stream_does_not_hide_a_rare_row_on_another() {
+        let mut taps = Taps::default();
+        taps.set_streams(["flood", "alarm"]);
+        taps.set_time(5000);
+        (0..50_000).for_each(|n| offer(&mut taps, 0, n));
+        offer(&mut taps, 1, 7);
+        assert_eq!(taps.taps[0].recent.len(), RECENT_ROWS);
+        assert_eq!(taps.taps[1].recent[0].json, r#"{"n":7}"#);
+    }
+
+    #[test]
+    fn tails_follow_their_name_through_a_reload_and_end_with_their_stream() {
+        let mut taps = Taps::default();
+        taps.set_streams(["a", "b"]);
+        let (a, b) = (taps.open_tail("a").unwrap(), taps.open_tail("b").unwrap());
+        taps.set_streams(["b"]);
+        offer(&mut taps, 0, 1);
+        assert!(a.queue().ended);
+        assert_eq!(b.queue().lines, b"{\"ts\":1,\"values\":{\"n\":1}}\n");
+    }
+
+    #[test]
+    fn a_long_row_is_cut_between_characters() {
+        let mut taps = Taps::default();
+        taps.set_streams(["a"]);
+        taps.set_time(5000);
+        taps.offer(0, 0, |out| out.extend(format!("x{}", "é".repeat(RECENT_BYTES)).bytes()));
+        let row = &taps.taps[0].recent[0];
+        assert!(row.cut && row.json.ends_with('é') && row.json.len() <= RECENT_BYTES / RECENT_ROWS);
+    }
+}

@@ -1,0 +1,197 @@
+//! The pipeline's side of each sink: its feed, and what it has sent and lost.
+
+use std::collections::{HashMap, VecDeque};
+
+use crate::link::{Feed, FeedControl, Inlet};
+use crate::setup::Setup;
+use crate::store::{Error, Store};
+
+/// Roughly how far back the rate of a sink's rows is averaged.
+const RATE_MEMORY_MS: f64 = 600_000.0;
+const REPORT_PAUSE_MS: i64 = 60_000;
+/// The wait of a backlog is known to this step, for so many steps. That is past the health's limit.
+const MARK_MS: i64 = 5000;
+const MAX_MARKS: usize = 16;
+
+/// The rows before the position `end` were queued by about `at_ms`.
+struct Mark {
+    end: u64,
+    at_ms: i64,
+}
+
+#[derive(Default)]
+pub struct Delivery {
+    name: String,
+    feed: Option<FeedControl>,
+    pub dropped: u64,
+    /// For a history: the rows that it took, and those whose partition ran out.
+    pub kept: u64,
+    pub expired: u64,
+    reported: (u64, Option<i64>),
+    recent_bytes: f64,
+    recent_ms: f64,
+    marks: VecDeque<Mark>,
+    /// The positions that were queued at the last commit.
+    backlog: std::ops::Range<u64>,
+}
+
+impl Delivery {
+    /// The position of the first row that the receiver lacks, which the store may not know yet.
+    pub fn accepted(&self) -> u64 {
+        self.feed.as_ref().map_or(0, FeedControl::accepted)
+    }
+
+    /// How long the row at a position has been queued. Its own time cannot say, as a device sets that.
+    pub fn wait_ms(&self, position: u64, now_ms: i64) -> u64 {
+        let mark = self.marks.iter().find(|mark| position < mark.end);
+        mark.map_or(0, |mark| now_ms.abs_diff(mark.at_ms))
+    }
+
+    fn mark(&mut self, backlog: std::ops::Range<u64>, now_ms: i64) {
+        self.marks.retain(|mark| backlog.start < mark.end && mark.end <= backlog.end);
+        match self.marks.back_mut() {
+            Some(last) if last.end == backlog.end || now_ms - last.at_ms < MARK_MS => last.end = backlog.end,
+            _ => self.marks.push_back(Mark { end: backlog.end, at_ms: now_ms }),
+        }
+        if self.marks.len() > MAX_MARKS {
+            // The first stays, to give the whole wait of a sink that takes nothing.
+            self.marks.remove(1);
+        }
+    }
+}
+
+/// In the order of the config's sinks.
+#[derive(Default)]
+pub struct Deliveries {
+    pub sinks: Vec<Delivery>,
+    /// Rows of removed sinks that were dropped to make room.
+    pub left_behind_dropped: u64,
+    counted_at: i64,
+}
+
+impl Deliveries {
+    pub fn configure(&mut self, setup: &Setup) {
+        let mut old: HashMap<_, _> = self.sinks.drain(..).map(|sink| (sink.name.clone(), sink)).collect();
+        for sink in &setup.config.sinks {
+            self.sinks
+                .push(Delivery { name: sink.name.clone(), ..old.remove(&sink.name).unwrap_or_default() });
+        }
+    }
+
+    pub fn index_of(&self, name: &str) -> Option<usize> {
+        self.sinks.iter().position(|sink| sink.name == name)
+    }
+
+    /// A feed that takes over from the sink's last one.
+    pub fn attach(&mut self, name: &str, inlet: &Inlet, epoch: u32) -> Option<Feed> {
+        let sink = self.sinks.iter_mut().find(|sink| sink.name == name)?;
+        let (feed, control) = Feed::new(inlet, epoch, sink.accepted());
+        sink.feed = Some(control);
+        Some(feed)
+    }
+
+    /// Counts the rows of a store that is being replaced as dropped, and gives their number. Positions in
+    /// the old store mean nothing in a new one, so every sink needs a new feed.
+    pub fn abandon_backlogs(&mut self) -> u64 {
+        let mut total = 0;
+        for sink in &mut self.sinks {
+            let backlog = std::mem::take(&mut sink.backlog);
+            let rows = backlog.end.saturating_sub(backlog.start.max(sink.accepted()));
+            sink.dropped += rows;
+            // The store's own error says why.
+            sink.reported.0 += rows;
+            sink.feed = None;
+            total += rows;
+        }
+        total
+    }
+
+    pub fn note_backlogs(&mut self, store: &Store) {
+        for (index, sink) in self.sinks.iter_mut().enumerate() {
+            sink.backlog = store.backlog(index);
+        }
+    }
+
+    /// Lets the store forget what receivers have accepted, and says whether there was any.
+    pub fn release(&self, store: &mut Store, is_for_commit: bool) -> Result<bool, Error> {
+        let mut any = false;
+        for (sink, feed) in self.feeds() {
+            let accepted = if is_for_commit { feed.take_accepted() } else { feed.accepted() };
+            any |= accepted > store.backlog(sink).start;
+            store.release(sink, accepted)?;
+        }
+        Ok(any)
+    }
+
+    pub fn fill(&self, store: &Store) -> Result<(), Error> {
+        self.feeds()
+            .try_for_each(|(sink, feed)| feed.fill(store.backlog(sink), |from| store.read(sink, from)))
+    }
+
+    fn feeds(&self) -> impl Iterator<Item = (usize, &FeedControl)> {
+        self.sinks.iter().enumerate().filter_map(|(index, sink)| Some((index, sink.feed.as_ref()?)))
+    }
+
+    /// Counts what a commit added and dropped.
+    pub fn count_turnover(&mut self, store: &mut Store, now_ms: i64) {
+        self.note_backlogs(store);
+        let elapsed_ms = (now_ms - std::mem::replace(&mut self.counted_at, now_ms)) as f64;
+        let fade = fade(elapsed_ms);
+        let mut turnovers = store.take_turnover();
+        self.left_behind_dropped += turnovers.pop().map_or(0, |removed| removed.dropped);
+        for (index, (sink, turnover)) in self.sinks.iter_mut().zip(turnovers).enumerate() {
+            sink.recent_bytes = sink.recent_bytes * fade + turnover.added_bytes as f64;
+            sink.recent_ms = sink.recent_ms * fade + elapsed_ms;
+            sink.mark(store.backlog(index), now_ms);
+            sink.kept += turnover.kept;
+            sink.expired += turnover.expired;
+            sink.dropped += turnover.dropped;
+        }
+    }
+
+    /// The sinks whose losses are due to be reported, with how many rows.
+    pub fn unreported_losses(&mut self, now_ms: i64) -> Vec<(usize, u64)> {
+        let mut losses = Vec::new();
+        for (index, sink) in self.sinks.iter_mut().enumerate() {
+            let (reported, at) = sink.reported;
+            if sink.dropped > reported && at.is_none_or(|at| now_ms - at >= REPORT_PAUSE_MS) {
+                sink.reported = (sink.dropped, Some(now_ms));
+                losses.push((index, sink.dropped - reported));
+            }
+        }
+        losses
+    }
+
+    /// How fast a sink's queue would grow in an outage.
+    pub fn bytes_an_hour(&self, sink: usize, now_ms: i64) -> f64 {
+        let (sink, quiet_ms) = (&self.sinks[sink], (now_ms - self.counted_at) as f64);
+        let fade = fade(quiet_ms);
+        3_600_000.0 * sink.recent_bytes * fade / (sink.recent_ms * fade + quiet_ms).max(1.0)
+    }
+}
+
+fn fade(elapsed_ms: f64) -> f64 {
+    RATE_MEMORY_MS / (RATE_MEMORY_MS + elapsed_ms)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_passes_a_minute_only_for_a_sink_that_falls_behind() {
+        // Twenty rows come each second, and the sink takes so many.
+        let wait_after = |seconds: u64, taken_a_second: u64| {
+            let mut sink = Delivery::default();
+            for second in 1..=seconds {
+                sink.mark(taken_a_second * (second - 1)..20 * second, 1000 * second as i64);
+            }
+            assert!(sink.marks.len() <= MAX_MARKS);
+            sink.wait_ms(taken_a_second * (seconds - 1), 1000 * seconds as i64)
+        };
+        assert!(wait_after(3600, 20) <= MARK_MS as u64);
+        assert!(wait_after(300, 19) < 60_000);
+        assert!(wait_after(3600, 19) > 60_000);
+        assert_eq!(wait_after(3600, 0), 3_599_000);
+    }
+}

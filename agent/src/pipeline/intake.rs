@@ -1,0 +1,262 @@
+//! From messages and polls to the engine's rows, each decoded once and counted once.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use weir_engine::diagnostic::abridged;
+use weir_engine::json;
+use weir_engine::report::StreamId;
+use weir_engine::run::{Engine, Meta};
+use weir_engine::time::TimeField;
+use weir_engine::value::columns::Columns;
+use weir_engine::value::{Row, Value};
+
+use super::cpu_limit::CpuLimit;
+use super::outflow::Outflow;
+use crate::connectors::mqtt::config::MqttSource;
+use crate::connectors::mqtt::recent::Seen;
+use crate::link::{Message, SessionState};
+use crate::setup::Setup;
+use crate::store::{self, Shelf, Store};
+
+struct Subscriber {
+    source: MqttSource,
+    stream: StreamId,
+    columns: Columns,
+    time_field: Option<TimeField>,
+}
+
+#[derive(Default)]
+struct Broker {
+    name: String,
+    subscribers: Vec<Subscriber>,
+    seen: Seen,
+    session: Option<Arc<SessionState>>,
+    /// What the session is owed after the next commit.
+    packet_ids: Vec<u16>,
+}
+
+/// Input that no one will send again.
+#[derive(Clone, Copy, Default)]
+pub struct Unrepeatable {
+    pub polls: u64,
+    pub messages: u64,
+}
+
+#[derive(Default)]
+pub struct Intake {
+    brokers: Vec<Broker>,
+    polled: HashMap<String, StreamId>,
+    row: Row,
+    uncommitted: Unrepeatable,
+    /// Because commits failed.
+    pub lost: Unrepeatable,
+    pub redelivered: u64,
+}
+
+impl Intake {
+    pub fn configure(&mut self, setup: &Setup, out: &mut Outflow) {
+        let stream = |name: &str| setup.plan.stream(name).expect("every source is a stream");
+        let sources = setup.config.buses.iter().flat_map(|bus| &bus.sources);
+        self.polled = sources.map(|source| (source.name.clone(), stream(&source.name))).collect();
+        let mut old: HashMap<_, _> =
+            self.brokers.drain(..).map(|broker| (broker.name.clone(), broker)).collect();
+        for input in &setup.config.inputs {
+            let subscribers = input.sources.iter().map(|source| {
+                let stream = stream(&source.name);
+                let spec = setup.config.spec.sources.iter().find(|spec| spec.name.value == source.name);
+                let columns = setup.plan.streams()[stream].columns.clone();
+                out.outlets[stream].is_shown_whole = columns != Columns::All;
+                let time_field = spec.and_then(|spec| spec.time_field.clone());
+                Subscriber { source: source.clone(), stream, columns, time_field }
+            });
+            let mut subscribers: Vec<_> = subscribers.collect();
+            // Sources that take one message get it in an order that the config's own order has no part in.
+            subscribers.sort_by(|left, right| left.source.name.cmp(&right.source.name));
+            let name = input.broker.name.clone();
+            let kept = old.remove(&name).unwrap_or_default();
+            self.brokers.push(Broker { name, subscribers, ..kept });
+        }
+    }
+
+    /// Returns to the last commit. A broker that is no longer configured stays stored, as its session does.
+    pub fn restore(&mut self, store: &Store) -> Result<(), store::Error> {
+        for broker in &mut self.brokers {
+            let mut seen = Seen::default();
+            let outcome = store.restore(Shelf::Seen, &broker.name, |record| seen.restore(record))?;
+            outcome.map_err(|error| store::Error::Damaged(format!("a value is malformed: {error}")))?;
+            if let Some(session) = &broker.session {
+                seen.keep_session_of(&broker.seen, session.window);
+            }
+            broker.seen = seen;
+        }
+        Ok(())
+    }
+
+    pub fn filters(&self, broker: &str) -> Vec<String> {
+        let broker = self.brokers.iter().find(|known| known.name == broker);
+        broker.map(|broker| broker.seen.filters().to_vec()).unwrap_or_default()
+    }
+
+    pub fn connected(&mut self, session: &Arc<SessionState>, session_present: bool) {
+        if let Some(broker) = self.brokers.iter_mut().find(|broker| *broker.name == *session.broker) {
+            broker.seen.connected(session_present, session.window);
+            broker.session = Some(session.clone());
+            broker.packet_ids.clear();
+        }
+    }
+
+    pub fn subscribed(&mut self, session: &Arc<SessionState>, filters: &[String]) {
+        if let Some(broker) = broker_of(&mut self.brokers, session) {
+            broker.seen.subscribed(filters);
+        }
+    }
+
+    pub fn confirmed(&mut self, session: &Arc<SessionState>, unconfirmed: usize, out: &mut Outflow) {
+        if let Some(broker) = broker_of(&mut self.brokers, session)
+            && broker.seen.keep_latest(unconfirmed)
+        {
+            out.schedule.change(out.now.monotonic_ms);
+        }
+    }
+
+    pub fn message(
+        &mut self,
+        session: &Arc<SessionState>,
+        message: &Message,
+        engine: &mut Engine,
+        out: &mut Outflow,
+    ) {
+        let Some(broker) = broker_of(&mut self.brokers, session) else { return };
+        match message.packet_id {
+            // Taking a message after one that is to come again would put them out of order.
+            Some(_) if out.store.is_none() || session.is_abandoned() => return session.abandon(),
+            Some(packet_id) => {
+                broker.packet_ids.push(packet_id);
+                out.schedule.change(out.now.monotonic_ms);
+                if !broker.seen.is_new(packet_id, message) {
+                    return self.redelivered += 1;
+                }
+            }
+            None if out.store.is_none() => return self.lost.messages += 1,
+            None => self.uncommitted.messages += 1,
+        }
+        let mut limit = CpuLimit::new(CpuLimit::OF_A_MESSAGE);
+        for subscriber in &broker.subscribers {
+            subscriber.take(message, &mut limit, &mut self.row, engine, out);
+        }
+    }
+
+    pub fn poll(&mut self, source: &str, text: &[u8], engine: &mut Engine, out: &mut Outflow) {
+        let (Some(&stream), Some(_)) = (self.polled.get(source), &out.store) else {
+            return self.lost.polls += 1;
+        };
+        self.uncommitted.polls += 1;
+        let push = |row: &mut Row| engine.push(stream, row, None, out.now, out);
+        if let Err(error) = json::decode_payload(text, &Columns::All, &mut self.row, push) {
+            engine.reject(stream, &error, out);
+        }
+    }
+
+    /// A broker will soon stop sending for want of acknowledgements, or its session has changed.
+    pub fn is_urgent(&self) -> bool {
+        self.brokers.iter().any(|broker| {
+            let is_half_full =
+                |session: &Arc<SessionState>| broker.packet_ids.len() >= session.commit_threshold() as usize;
+            broker.seen.is_urgent() || broker.session.as_ref().is_some_and(is_half_full)
+        })
+    }
+
+    pub fn save(&mut self, store: &mut Store) -> Result<(), store::Error> {
+        for broker in &mut self.brokers {
+            if let Some((record, whole)) = broker.seen.save() {
+                store.save(Shelf::Seen, &broker.name, &record, whole)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The commit is durable.
+    pub fn acknowledge(&mut self) {
+        self.uncommitted = Unrepeatable::default();
+        for broker in &mut self.brokers {
+            if let (Some(session), [_, ..]) = (&broker.session, &broker.packet_ids[..]) {
+                session.acknowledge(&broker.packet_ids);
+                broker.packet_ids.clear();
+            }
+        }
+    }
+
+    /// All since the last commit is undone, so the brokers must deliver it again.
+    pub fn roll_back(&mut self) {
+        let Unrepeatable { polls, messages } = std::mem::take(&mut self.uncommitted);
+        (self.lost.polls, self.lost.messages) = (self.lost.polls + polls, self.lost.messages + messages);
+        for broker in self.brokers.iter_mut().filter(|broker| !broker.packet_ids.is_empty()) {
+            broker.packet_ids.clear();
+            broker.session.iter().for_each(|session| session.abandon());
+        }
+    }
+}
+
+fn broker_of<'a>(brokers: &'a mut [Broker], session: &Arc<SessionState>) -> Option<&'a mut Broker> {
+    brokers.iter_mut().find(|broker| broker.session.as_ref().is_some_and(|known| Arc::ptr_eq(known, session)))
+}
+
+impl Subscriber {
+    /// The link has already counted what a source skips.
+    fn take(
+        &self,
+        message: &Message,
+        limit: &mut CpuLimit,
+        row: &mut Row,
+        engine: &mut Engine,
+        out: &mut Outflow,
+    ) {
+        let Message { topic, payload, qos, retain, packet_id, .. } = *message;
+        if payload.is_empty() || !self.source.takes(message) {
+            return;
+        }
+        let meta = Meta { topic, qos, message_id: packet_id.unwrap_or(0), retain };
+        let decoded = json::decode_payload(payload, &self.columns, row, |row| {
+            if limit.admits_row() {
+                self.add_topic_columns(topic, row);
+                engine.push(self.stream, row, Some(&meta), out.now, out);
+            } else {
+                let why = "a row is dropped, since the rules have spent 10 s of CPU time on its message";
+                engine.reject(self.stream, &why, out);
+            }
+        });
+        match decoded {
+            Ok(()) => self.show_whole(message, row, out),
+            Err(error) => {
+                let sample = abridged(&String::from_utf8_lossy(&payload[..payload.len().min(400)]), 100);
+                engine.reject(
+                    self.stream,
+                    &format_args!("{error}, on {}: {sample}", abridged(topic, 80)),
+                    out,
+                );
+            }
+        }
+    }
+
+    fn add_topic_columns(&self, topic: &str, row: &mut Row) {
+        for (name, level) in self.source.columns_of(topic) {
+            row.set(name, Value::text(level));
+        }
+    }
+
+    /// People watch a source to learn its columns, so they get those that decoding skipped as well.
+    fn show_whole(&self, message: &Message, row: &mut Row, out: &mut Outflow) {
+        let outlet = &mut out.outlets[self.stream];
+        outlet.tally.last_row_at = Some(out.now.wall_ms);
+        if outlet.is_shown_whole && out.taps.wants(self.stream) {
+            // With every column it may pass the limit on a row's size, and then it is not shown.
+            let _ = json::decode_payload(message.payload, &Columns::All, row, |row| {
+                self.add_topic_columns(message.topic, row);
+                let ts =
+                    self.time_field.as_ref().and_then(|field| field.read(row)).unwrap_or(out.now.wall_ms);
+                out.show(self.stream, ts, row);
+            });
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Where the engine's rows go: to the store, and to whoever watches.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+
+use weir_engine::json;
+use weir_engine::report::{StreamId, StreamKind};
+use weir_engine::run::{Output, Stamp};
+use weir_engine::time::Now;
+use weir_engine::units::format_size;
+use weir_engine::value::{Row, Text};
+
+use super::row_size;
+use super::schedule::Schedule;
+use crate::budget::ceiling::max_row_bytes;
+use crate::observe::Taps;
+use crate::rate_limit::{RateLimit, TokenBucket};
+use crate::setup::{Setup, milliseconds};
+use crate::store::{self, NewRow, Store};
+
+const TROUBLE_LINES: RateLimit = RateLimit { burst: 1, period_ms: 60_000 };
+
+/// What the status knows of a stream beside the engine's counters.
+#[derive(Clone, Default)]
+pub struct Tally {
+    pub last_row_at: Option<i64>,
+    pub troubled_at: Option<i64>,
+    /// Rows too large for the outbox.
+    pub oversized: u64,
+    trouble_lines: TokenBucket,
+}
+
+pub struct Outlet {
+    name: Text,
+    kind: StreamKind,
+    /// The shortest `max_delay` of its sinks, if it has any.
+    max_delay_ms: Option<i64>,
+    /// The intake shows this stream's rows to watchers, with the columns that no reader uses.
+    pub is_shown_whole: bool,
+    pub tally: Tally,
+}
+
+pub struct Outflow {
+    /// `None` while commits fail.
+    pub store: Option<Store>,
+    /// The engine's output cannot fail, so an error waits here until its call returns.
+    pub error: Option<store::Error>,
+    pub schedule: Schedule,
+    pub taps: Taps,
+    pub outlets: Vec<Outlet>,
+    pub now: Now,
+    /// The sink that the current event is about, which must not be fed it.
+    pub subject: Option<usize>,
+    max_row_bytes: usize,
+    json: Vec<u8>,
+}
+
+impl Outflow {
+    pub fn new(now: Now) -> Outflow {
+        let (schedule, taps, outlets, json) = Default::default();
+        Outflow {
+            store: None,
+            error: None,
+            schedule,
+            taps,
+            outlets,
+            now,
+            subject: None,
+            max_row_bytes: 0,
+            json,
+        }
+    }
+
+    pub fn configure(&mut self, setup: &Setup) {
+        let mut tallies: HashMap<_, _> = self.outlets.drain(..).map(|old| (old.name, old.tally)).collect();
+        self.outlets.extend(setup.plan.streams().iter().map(|stream| Outlet {
+            name: stream.name.clone(),
+            kind: stream.kind,
+            max_delay_ms: None,
+            is_shown_whole: false,
+            tally: tallies.remove(&stream.name).unwrap_or_default(),
+        }));
+        for sink in &setup.config.sinks {
+            for &stream in setup.plan.sink_streams(&sink.name) {
+                let shortest = self.outlets[stream].max_delay_ms.get_or_insert(i64::MAX);
+                *shortest = milliseconds(sink.max_delay).min(*shortest);
+            }
+        }
+        self.taps.set_streams(self.outlets.iter().map(|outlet| outlet.name.as_str()));
+        self.schedule.interval_ms = milliseconds(setup.config.agent.commit_interval);
+        self.max_row_bytes = max_row_bytes(&setup.config);
+    }
+
+    /// Time never runs back, though input can be stamped just before the previous turn's end.
+    pub fn advance(&mut self, now: Now) -> Now {
+        let behind = (self.now.monotonic_ms - now.monotonic_ms).max(0);
+        self.now = Now { wall_ms: now.wall_ms + behind, monotonic_ms: now.monotonic_ms + behind, ..now };
+        self.now
+    }
+
+    /// A write has failed, or the rows that wait have reached their budget.
+    pub fn needs_commit(&self) -> bool {
+        self.error.is_some()
+            || self.store.as_ref().is_some_and(|store| self.schedule.bytes >= store.commit_budget_bytes())
+    }
+
+    /// Shows a row to whoever watches, unless it is too large.
+    pub fn show(&mut self, stream: StreamId, ts: i64, row: &Row) {
+        if self.taps.wants(stream) && row_size::fits(row, self.max_row_bytes) {
+            self.taps.offer(stream, ts, |out| json::write_row(out, row));
+        }
+    }
+
+    fn keep(&mut self, stream: StreamId, stamp: Stamp, row: &Row, max_delay_ms: i64) {
+        let (Some(store), None) = (&mut self.store, &self.error) else { return };
+        if !row_size::fits(row, self.max_row_bytes) {
+            store.skip(stream);
+            self.schedule.change(self.now.monotonic_ms);
+            self.outlets[stream].tally.oversized += 1;
+            let limit = format_size(self.max_row_bytes as u64);
+            return self.trouble(stream, &format_args!("a row is dropped, since it is over {limit} as JSON"));
+        }
+        self.json.clear();
+        json::write_row(&mut self.json, row);
+        self.schedule.row(self.now.monotonic_ms, max_delay_ms, self.json.len());
+        let values = str::from_utf8(&self.json).expect("JSON is UTF-8");
+        let now = self.now;
+        let except = self.subject.filter(|_| self.outlets[stream].kind == StreamKind::Events);
+        self.error = store
+            .append(NewRow { stream, ts: stamp.ms, unsynced: stamp.unsynced, values, now, except })
+            .err();
+    }
+}
+
+impl Output for Outflow {
+    fn row(&mut self, stream: StreamId, stamp: Stamp, row: &Row) {
+        let outlet = &mut self.outlets[stream];
+        outlet.tally.last_row_at = Some(self.now.wall_ms);
+        let max_delay_ms = outlet.max_delay_ms;
+        if !outlet.is_shown_whole {
+            self.show(stream, stamp.ms, row);
+        }
+        if let Some(max_delay_ms) = max_delay_ms {
+            self.keep(stream, stamp, row, max_delay_ms);
+        }
+    }
+
+    fn doubt(&mut self, stream: StreamId, message: &dyn Display) {
+        self.trouble(stream, message);
+    }
+
+    fn trouble(&mut self, stream: StreamId, message: &dyn Display) {
+        let Outlet { name, kind, tally, .. } = &mut self.outlets[stream];
+        tally.troubled_at = Some(self.now.wall_ms);
+        // Checked here as well as in the logger, so that a flood of bad rows is not even formatted.
+        if tally.trouble_lines.take(TROUBLE_LINES, self.now.monotonic_ms) {
+            tracing::warn!("{} {name}: {message}", kind.word());
+        }
+    }
+}

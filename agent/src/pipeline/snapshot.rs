@@ -1,0 +1,288 @@
+//! Filling the status snapshot.
+
+use std::time::Instant;
+
+use weir_engine::report::{RollupView, StreamCounters, StreamId};
+use weir_engine::units::format_duration;
+
+use super::{Pipeline, recovery};
+use crate::budget::ceiling::resident_bytes;
+use crate::connectors::config::{Sink, Target};
+use crate::connectors::mqtt::config::Broker;
+use crate::link::{self, LinkKind};
+use crate::observe::snapshot::{
+    Clock, ConfigStatus, Counters, Health, Incident, LinkStatus, Memory, SinkStatus, Snapshot, StateMemory,
+    StoreStatus, StreamStatus, Trouble,
+};
+use crate::observe::text::counted;
+use crate::observe::{Announcement, is_loss, snapshot as status};
+use crate::setup::{Setup, milliseconds};
+
+/// The counters of a sink that have fields of their own in the status.
+const SENT: &str = "rows_sent";
+const SET_ASIDE: &str = "set_aside";
+
+fn counters<'a>(all: impl IntoIterator<Item = (&'a str, u64)>) -> Counters {
+    all.into_iter().map(|(name, count)| (name.to_owned(), count)).collect()
+}
+
+impl Pipeline {
+    /// As of the last turn, which was at `instant`. The count of reloads is the caller's to add.
+    pub fn snapshot(&self, links: &[link::Health], instant: Instant) -> Snapshot {
+        let now = self.out.now;
+        let setup = &self.setup;
+        let (rss_bytes, peak_rss_bytes) = resident_bytes();
+        let wall_ms = |then: Instant| now.wall_ms - milliseconds(instant.saturating_duration_since(then));
+        let sinks = setup.config.sinks.iter().enumerate();
+        let streams = setup.definitions().into_iter().enumerate();
+        Snapshot {
+            gateway: setup.config.agent.id.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            epoch: self.epoch.into(),
+            taken_at: now.wall_ms,
+            uptime_ms: now.monotonic_ms.unsigned_abs(),
+            clock: Clock { synchronised: now.synced, steps: self.clock_steps },
+            config: ConfigStatus {
+                path: setup.path.display().to_string(),
+                loaded_at: self.configured_at,
+                ..ConfigStatus::default()
+            },
+            memory: Memory { rss_bytes, peak_rss_bytes, ceiling_bytes: setup.ceiling.bytes() },
+            store: self.store_status(),
+            links: links.iter().filter_map(|link| link_status(setup, link, &wall_ms)).collect(),
+            streams: streams.map(|(id, definition)| self.stream_status(id, definition)).collect(),
+            sinks: sinks.map(|(index, sink)| self.sink_status(index, sink, links, &wall_ms)).collect(),
+        }
+    }
+
+    /// Adds a problem of the status to `weir_events`.
+    pub fn announce_problem(&mut self, Announcement { event, is_about_sink }: Announcement) {
+        let sink = self.deliveries.index_of(&event.name).filter(|_| is_about_sink);
+        self.announce(event, sink);
+    }
+
+    pub fn rollup_view(&self, target: &str, keys: std::ops::Range<usize>) -> Option<RollupView> {
+        self.engine.rollup_view(self.setup.plan.stream(target)?, keys, self.out.now)
+    }
+
+    fn store_status(&self) -> StoreStatus {
+        let store = self.readable_store();
+        let left_behind = store.into_iter().flat_map(recovery::left_behind);
+        let left_behind = left_behind.map(|message| Incident { at: self.configured_at, message });
+        let tight = store.filter(|store| store.disk_is_tight()).map(|_| Incident {
+            at: self.out.now.wall_ms,
+            message: "the disk is nearly full, so new rows push the oldest out".into(),
+        });
+        let errors = self.kept_files();
+        StoreStatus {
+            file_bytes: self.disk.used_bytes(),
+            outbox_bytes: store.map_or(0, |store| store.outbox_bytes()),
+            outbox_cap_bytes: self.setup.config.agent.outbox_bytes,
+            commits: self.commits,
+            failed_commits: self.failure.count,
+            error: self.failure.incident.clone(),
+            errors: errors.clone(),
+            // Programs have always found a store that was set aside among the notices.
+            notices: errors.into_iter().chain(self.notices.clone()).chain(left_behind).chain(tight).collect(),
+            counters: counters([
+                ("lost_polls", self.intake.lost.polls + self.inlet.lost()),
+                ("lost_messages", self.intake.lost.messages),
+                ("redelivered_messages", self.intake.redelivered),
+                ("dropped_rows_of_removed_sinks", self.deliveries.left_behind_dropped),
+            ]),
+        }
+    }
+
+    fn stream_status(&self, id: StreamId, definition: String) -> StreamStatus {
+        let stream = &self.setup.plan.streams()[id];
+        let tally = &self.out.outlets[id].tally;
+        let counts = self.engine.counters(id);
+        let limit_hits = counts.limit_hits();
+        // Every field is named, so that a new counter does not compile until it is in the status.
+        let StreamCounters {
+            rows_in,
+            rows_out,
+            failed,
+            late,
+            future,
+            undated,
+            dated_1970,
+            invalid_values,
+            evicted_keys,
+            dropped_values,
+            released_early,
+            waits_expired,
+            skipped_windows,
+            clock_resets,
+            last_failure,
+        } = counts;
+        let details = [
+            ("future", future),
+            ("undated", undated),
+            ("dated_1970", dated_1970),
+            ("invalid_values", invalid_values),
+            ("evicted_keys", evicted_keys),
+            ("dropped_values", dropped_values),
+            ("released_early", released_early),
+            ("waits_expired", waits_expired),
+            ("skipped_windows", skipped_windows),
+            ("clock_resets", clock_resets),
+            ("oversized", tally.oversized),
+        ];
+        StreamStatus {
+            name: stream.name.to_string(),
+            kind: stream.kind,
+            definition,
+            inputs: self.setup.stream_names(stream.input.as_slice()),
+            rows_in,
+            rows_out,
+            late,
+            failed,
+            dropped: future + tally.oversized,
+            limit_hits,
+            last_row_at: tally.last_row_at,
+            last_failure: last_failure.zip(tally.troubled_at).map(|(message, at)| Incident { at, message }),
+            last_trouble_at: tally.troubled_at,
+            memory: (stream.memory_bytes > 0).then(|| StateMemory {
+                used_bytes: self.engine.state_bytes(id) as u64,
+                cap_bytes: stream.memory_bytes as u64,
+            }),
+            counters: counters(details.into_iter().filter(|(_, count)| *count > 0)),
+        }
+    }
+
+    fn sink_status(&self, index: usize, sink: &Sink, links: &[link::Health], wall_ms: WallMs) -> SinkStatus {
+        let (delivery, store) = (&self.deliveries.sinks[index], self.readable_store());
+        let (kind, address) = describe(&sink.target);
+        let mut status = SinkStatus {
+            name: sink.name.clone(),
+            kind: kind.into(),
+            address,
+            inputs: self.setup.stream_names(self.setup.plan.sink_streams(&sink.name)),
+            dropped: delivery.dropped,
+            ..SinkStatus::default()
+        };
+        if let Target::History(_) = sink.target {
+            let (rows, bytes) = store.map_or((0, 0), |store| store.history_size(index));
+            let state =
+                if self.out.store.is_some() { status::LinkState::Up } else { status::LinkState::Down };
+            let last_error = self.failure.incident.clone();
+            status.health = Health { state, changed_at: self.configured_at, last_error, ..Health::default() };
+            status.sent = delivery.kept;
+            status.counters =
+                counters([("rows_kept", rows), ("bytes_kept", bytes), ("rows_expired", delivery.expired)]);
+            return status;
+        }
+        if let Some(link) = links.iter().find(|link| link.kind == LinkKind::Sink && link.name == sink.name) {
+            status.health = health(link, wall_ms);
+            status.counters = link_counters(link);
+            status.sent = status.counters.remove(SENT).unwrap_or(0);
+            status.set_aside = status.counters.remove(SET_ASIDE).unwrap_or(0);
+            status.health.troubles.remove(SET_ASIDE);
+        }
+        if let Some(store) = store {
+            let backlog = store.backlog(index);
+            let first = backlog.start.max(delivery.accepted());
+            status.backlog_rows = backlog.end.saturating_sub(first);
+            status.backlog_bytes = store.backlog_bytes(index);
+            status.backlog_wait_ms = delivery.wait_ms(first, self.out.now.monotonic_ms);
+            status.oldest_row_at = store.time_at(index, first);
+            let rate = self.outage_bytes_an_hour(index);
+            status.outage_hours_left = (rate >= 1.0).then(|| store.outbox_room_bytes() as f64 / rate);
+        }
+        status
+    }
+
+    /// A dead uplink stops every sink that uses the network, and they fill one outbox.
+    fn outage_bytes_an_hour(&self, index: usize) -> f64 {
+        let sinks = &self.setup.config.sinks;
+        let is_remote = |sink: usize| matches!(sinks[sink].target, Target::Mqtt(_) | Target::Http(_));
+        let stopped =
+            (0..sinks.len()).filter(|other| *other == index || is_remote(index) && is_remote(*other));
+        stopped.map(|sink| self.deliveries.bytes_an_hour(sink, self.out.now.monotonic_ms)).sum()
+    }
+}
+
+type WallMs<'a> = &'a dyn Fn(Instant) -> i64;
+
+fn broker_address(broker: &Broker) -> String {
+    format!("{}://{}", if broker.tls.is_some() { "mqtts" } else { "mqtt" }, broker.host)
+}
+
+/// A sink's type and address. A URL's path may hold a token, so it is left out.
+fn describe(target: &Target) -> (&'static str, String) {
+    match target {
+        Target::Mqtt(mqtt) => ("mqtt", broker_address(&mqtt.broker)),
+        Target::Http(http) => {
+            ("http", format!("{}://{}", if http.tls.is_some() { "https" } else { "http" }, http.host))
+        }
+        Target::File(file) => {
+            ("file", file.path.as_ref().map_or("standard output".into(), |path| path.display().to_string()))
+        }
+        Target::History(history) => (
+            "history",
+            format!(
+                "{} of {}",
+                counted(history.keep.into(), "partition"),
+                format_duration(history.partition)
+            ),
+        ),
+    }
+}
+
+fn health(link: &link::Health, wall_ms: WallMs) -> Health {
+    let last_error = link.last_error.clone().map(|(at, message)| Incident { at: wall_ms(at), message });
+    let mut health =
+        Health { state: link.state, changed_at: wall_ms(link.since), last_error, ..Health::default() };
+    for counter in &link.counters {
+        if counter.count > 0 && (counter.detail.is_some() || is_loss(counter.name)) {
+            let at = wall_ms(counter.moved_at);
+            let trouble = Trouble { count: counter.count, at, detail: counter.detail.clone() };
+            health.troubles.insert(counter.name.into(), trouble);
+        }
+    }
+    health
+}
+
+fn link_counters(link: &link::Health) -> Counters {
+    counters(link.counters.iter().map(|counter| (counter.name, counter.count)))
+}
+
+fn link_status(setup: &Setup, link: &link::Health, wall_ms: WallMs) -> Option<LinkStatus> {
+    let config = &setup.config;
+    let (kind, address, streams) = match link.kind {
+        LinkKind::BrokerInput => {
+            let input = config.inputs.iter().find(|input| input.broker.name == link.name)?;
+            let streams = input.sources.iter().map(|source| source.name.clone()).collect();
+            (status::LinkKind::Broker, broker_address(&input.broker), streams)
+        }
+        LinkKind::Bus => {
+            let bus = config.buses.iter().find(|bus| bus.name == link.name)?;
+            let streams = bus.sources.iter().map(|source| source.name.clone()).collect();
+            (status::LinkKind::Bus, bus.port.to_string(), streams)
+        }
+        LinkKind::Device => {
+            let (name, device) =
+                link.name.split_once('/').map_or((&*link.name, None), |(name, device)| (name, Some(device)));
+            let mut sources =
+                config.buses.iter().flat_map(|bus| bus.sources.iter().map(move |source| (bus, source)));
+            let (bus, source) = sources.find(|(_, source)| source.name == name)?;
+            let unit = source.units.iter().find(|unit| unit.device.as_deref() == device)?;
+            (
+                status::LinkKind::Device,
+                format!("unit {} on bus {}", unit.id, bus.name),
+                vec![source.name.clone()],
+            )
+        }
+        LinkKind::Sink => return None,
+    };
+    Some(LinkStatus {
+        name: link.name.clone(),
+        kind,
+        address,
+        streams,
+        health: health(link, wall_ms),
+        last_reading_at: link.last_reading.map(wall_ms),
+        counters: link_counters(link),
+    })
+}

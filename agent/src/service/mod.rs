@@ -1,0 +1,241 @@
+//! The service's life: start, reloads and a clean stop.
+
+pub mod clock;
+pub mod links;
+pub mod logging;
+pub mod systemd;
+pub mod time_service;
+pub mod worker;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::select;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::sleep;
+use weir_engine::diagnostic::Diagnostic;
+use weir_engine::units::format_size;
+
+use self::clock::Clock;
+use self::links::{Link, Links};
+use self::worker::{Handle, Worker};
+use crate::budget::ceiling;
+use crate::config::Config;
+use crate::link::peer::Host;
+use crate::link::{Inlet, Reporters};
+use crate::observe::snapshot::Incident;
+use crate::observe::{Asker, control, web};
+use crate::pipeline::Pipeline;
+use crate::setup::Setup;
+use crate::store::StateDir;
+
+pub enum Error {
+    Config(Diagnostic),
+    Other(String),
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Error::Other(format!("cannot start: {error}"))
+    }
+}
+
+/// Runs the agent until SIGTERM or SIGINT, or for `stop_after`.
+pub fn run(config_path: &Path, stop_after: Option<Duration>) -> Result<(), Error> {
+    logging::init();
+    std::panic::set_hook(Box::new(end_with_a_message));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = tokio::task::LocalSet::new().block_on(&runtime, async {
+        let mut signals = Signals::listen()?;
+        let setup = Arc::new(Setup::load(config_path).map_err(Error::Config)?);
+        let mut service = select! {
+            service = Service::start(setup) => service?,
+            () = signals.stop() => return Ok(()),
+        };
+        let mut time_up = std::pin::pin!(sleep(stop_after.unwrap_or(Duration::MAX)));
+        loop {
+            select! {
+                biased;
+                _ = signals.terminate.recv() => break,
+                _ = signals.interrupt.recv() => break,
+                () = &mut time_up, if stop_after.is_some() => break,
+                () = service.worker.new_epoch.notified() => service.restart_sinks().await,
+                _ = signals.hang_up.recv() => service.reload().await,
+            }
+        }
+        service.stop().await.map_err(Error::Other)
+    });
+    // A sink's request or a name look-up may still be blocked, and has nothing to save.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// redb panics on a page that the disk has damaged since the store was opened.
+fn end_with_a_message(panic: &std::panic::PanicHookInfo) {
+    let cause = panic.to_string().replace('\n', " ");
+    eprintln!(
+        "error: weir cannot go on ({cause}). The cause is a damaged store or a fault in weir. \
+         The next start checks the store, and continues from its last commit if it is whole"
+    );
+    std::process::exit(1);
+}
+
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+    hang_up: Signal,
+}
+
+impl Signals {
+    fn listen() -> std::io::Result<Signals> {
+        // With a handler, a file size limit makes a write fail as on a full disk, and does not kill.
+        drop(signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
+        Ok(Signals {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            hang_up: signal(SignalKind::hangup())?,
+        })
+    }
+
+    async fn stop(&mut self) {
+        select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+}
+
+struct Service {
+    setup: Arc<Setup>,
+    worker: Handle,
+    links: Links,
+    asker: Asker,
+    web: Option<web::Server>,
+    control: control::Server,
+}
+
+impl Service {
+    async fn start(setup: Arc<Setup>) -> Result<Service, Error> {
+        let (agent, inlet, clock) = (&setup.config.agent, Inlet::default(), Clock::new());
+        let disk = Arc::new(StateDir::lock(&agent.state_dir).map_err(Error::Other)?);
+        let pipeline = Pipeline::new(setup.clone(), disk, inlet.clone(), fastrand::u64(..), clock.now());
+        let reporters = Reporters::new(&inlet);
+        let (worker, epoch) =
+            Worker::start(pipeline, clock, &inlet, &reporters).await.map_err(Error::Other)?;
+        let asker = worker.asker();
+        let control = control::Server::start(agent.socket.as_deref(), &agent.state_dir, asker.clone())
+            .map_err(Error::Other)?;
+        let web = agent.listen.map(|address| web::Server::start(address, asker.clone()));
+        tracing::info!(
+            "weir {} started as {}, with epoch {epoch} and a memory ceiling of {}",
+            env!("CARGO_PKG_VERSION"),
+            agent.id,
+            format_size(setup.ceiling.bytes())
+        );
+        log_warnings(&setup);
+        let mut links = Links::new(inlet, reporters, worker.clone());
+        links.start(Link::all_of(&setup.config)).await;
+        systemd::ready();
+        Ok(Service { setup, worker, links, asker, web, control })
+    }
+
+    async fn restart_sinks(&mut self) {
+        self.links.stop(|link| !link.is_source()).await;
+        self.links.start(Link::all_of(&self.setup.config)).await;
+    }
+
+    /// Everything that can be refused is checked before anything changes.
+    async fn reload(&mut self) {
+        systemd::reloading();
+        match Setup::load(&self.setup.path).and_then(|setup| self.allow(setup)) {
+            Ok(setup) => self.apply(Arc::new(setup)).await,
+            Err(refusal) => {
+                let message = refusal.summary();
+                tracing::error!("the reload is refused, and the old config goes on running: {message}");
+                let note = |worker: &mut Worker| {
+                    worker.reload_error = Some(Incident { at: worker.clock.now().wall_ms, message });
+                };
+                self.worker.run(note).await;
+            }
+        }
+        systemd::ready();
+    }
+
+    fn allow(&self, setup: Setup) -> Result<Setup, Diagnostic> {
+        let (old, new) = (&self.setup.config.agent, &setup.config.agent);
+        let fixed = [("state_dir", old.state_dir != new.state_dir), ("socket", old.socket != new.socket)];
+        if let Some((key, _)) = fixed.into_iter().find(|(_, has_changed)| *has_changed) {
+            return Err(Diagnostic::new(format!("`{key}` has changed, which takes a restart")));
+        }
+        if let Some(id) = abandoned_session(&self.setup.config, &setup.config) {
+            return Err(Diagnostic::new(format!(
+                "the client id `{id}` has changed, which takes a restart, and loses what the broker queues for it"
+            )));
+        }
+        if let Some(address) = new.listen.filter(|new| old.listen.is_none_or(|old| old.port() != new.port()))
+        {
+            std::net::TcpListener::bind(address)
+                .map_err(|error| Diagnostic::new(format!("cannot listen on {address}: {error}")))?;
+        }
+        Ok(setup)
+    }
+
+    async fn apply(&mut self, setup: Arc<Setup>) {
+        let wanted = Link::all_of(&setup.config);
+        self.wind_down(|link| !wanted.iter().any(|new| link.can_become(new))).await;
+        let for_pipeline = setup.clone();
+        self.worker.run(|worker| worker.pipeline.reload(for_pipeline)).await;
+        self.links.start(wanted).await;
+        if setup.config.agent.listen != self.setup.config.agent.listen {
+            self.web =
+                setup.config.agent.listen.map(|address| web::Server::start(address, self.asker.clone()));
+        }
+        self.setup = setup;
+        log_warnings(&self.setup);
+        let ceiling = format_size(self.setup.ceiling.bytes());
+        tracing::info!("reloaded {}, with a memory ceiling of {ceiling}", self.setup.path.display());
+        self.worker.run(|worker| (worker.reloads, worker.reload_error) = (worker.reloads + 1, None)).await;
+    }
+
+    /// Sources first, so that sinks can still deliver their last rows.
+    async fn wind_down(&mut self, is_chosen: impl Fn(&Link) -> bool) {
+        self.links.stop(|link| link.is_source() && is_chosen(link)).await;
+        self.worker.run(|worker| worker.pipeline.commit()).await;
+        self.links.stop(is_chosen).await;
+    }
+
+    async fn stop(mut self) -> Result<(), String> {
+        systemd::stopping();
+        self.wind_down(|_| true).await;
+        // While the directory is still locked, or this could remove the next agent's socket.
+        drop((self.control, self.web));
+        self.worker.close().await.inspect(|()| tracing::info!("stopped"))
+    }
+}
+
+/// The client id of an input that would come back to the same broker under another id.
+fn abandoned_session<'a>(old: &'a Config, new: &Config) -> Option<&'a str> {
+    let sessions = |config: &Config| -> Vec<_> {
+        config
+            .inputs
+            .iter()
+            .map(|input| (input.broker.host.clone(), input.broker.client_id.clone()))
+            .collect()
+    };
+    let (before, after) = (sessions(old), sessions(new));
+    let is_replaced = |session: &(Host, String)| {
+        !after.contains(session) && after.iter().any(|other| other.0 == session.0 && !before.contains(other))
+    };
+    Some(&old.inputs[before.iter().position(is_replaced)?].broker.client_id)
+}
+
+fn log_warnings(setup: &Setup) {
+    setup.warnings().for_each(|warning| tracing::warn!("{}", warning.summary()));
+    if let Some(limit) = ceiling::control_group_limit_bytes().filter(|limit| *limit < setup.ceiling.bytes()) {
+        tracing::warn!(
+            "the service may use only {}, which is under the ceiling; raise its MemoryMax=",
+            format_size(limit)
+        );
+    }
+}

@@ -1,0 +1,129 @@
+//! A config that has passed every check, with its plan and its memory ceiling.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use weir_engine::diagnostic::{Diagnostic, abridged};
+use weir_engine::plan::Plan;
+use weir_engine::report::StreamId;
+use weir_engine::units::{MIB, format_duration, format_size};
+
+use crate::budget::ceiling::Ceiling;
+use crate::config::{self, Config};
+use crate::connectors::config::{Sink, Target};
+use crate::store::{Layout, Retention, Route};
+
+pub struct Setup {
+    pub path: PathBuf,
+    pub config: Config,
+    pub plan: Arc<Plan>,
+    pub ceiling: Ceiling,
+}
+
+impl Setup {
+    pub fn load(path: &Path) -> Result<Setup, Diagnostic> {
+        let config = config::load(path)?;
+        let plan = Arc::new(Plan::new(&config.spec)?);
+        let setup = Setup { path: path.into(), ceiling: Ceiling::of(&config, &plan), config, plan };
+        match setup.ceiling.bytes() <= setup.config.agent.memory_bytes {
+            true => Ok(setup),
+            false => Err(setup.over_the_limit()),
+        }
+    }
+
+    fn over_the_limit(&self) -> Diagnostic {
+        let (agent, ceiling) = (&self.config.agent, self.ceiling.bytes());
+        let limit = match agent.memory_place {
+            Some(_) => "`memory` allows".into(),
+            None => format!("the board `{}` allows", agent.board.name),
+        };
+        let mut parts: Vec<_> = self.ceiling.parts.iter().collect();
+        parts.sort_by_key(|part| std::cmp::Reverse(part.bytes));
+        let largest: Vec<_> =
+            parts.iter().take(4).map(|part| format!("{} {}", part.name, format_size(part.bytes))).collect();
+        let message = format!(
+            "the memory ceiling is {}, and {limit} {}",
+            format_size(ceiling),
+            format_size(agent.memory_bytes)
+        );
+        Diagnostic { place: agent.memory_place.clone(), ..Diagnostic::new(message) }.help(format!(
+            "set memory = \"{}MiB\" in [agent], or lower a rule's `memory` or a source's `max_message`; \
+             the largest parts are {}",
+            ceiling.div_ceil(MIB),
+            largest.join(", ")
+        ))
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = &Diagnostic> {
+        self.config.warnings.iter().chain(self.plan.warnings())
+    }
+
+    pub fn stream_names(&self, streams: &[StreamId]) -> Vec<String> {
+        streams.iter().map(|stream| self.plan.streams()[*stream].name.to_string()).collect()
+    }
+
+    /// What each stream is: a source's topics or period, a rule's SQL.
+    pub fn definitions(&self) -> Vec<String> {
+        let (config, mut known) = (&self.config, HashMap::new());
+        let subscribed = config.inputs.iter().flat_map(|input| &input.sources);
+        known.extend(subscribed.map(|source| (&*source.name, source.filters.join(", "))));
+        let polled = config.buses.iter().flat_map(|bus| &bus.sources);
+        known.extend(
+            polled.map(|source| (&*source.name, format!("polled every {}", format_duration(source.every)))),
+        );
+        known.extend(
+            config.spec.rules.iter().map(|rule| (&*rule.name.value, abridged(rule.sql.value.trim(), 500))),
+        );
+        let streams = self.plan.streams().iter();
+        streams.map(|stream| known.remove(&*stream.name).unwrap_or_else(|| stream.summary.clone())).collect()
+    }
+
+    /// The streams that a history sink keeps.
+    pub fn history_streams(&self) -> Vec<&str> {
+        let sinks = self.config.sinks.iter().filter(|sink| matches!(sink.target, Target::History(_)));
+        let streams = sinks.flat_map(|sink| self.plan.sink_streams(&sink.name));
+        streams.map(|stream| self.plan.streams()[*stream].name.as_str()).collect()
+    }
+
+    /// The store's streams are the plan's, and its sinks are the config's, each in the same order.
+    pub fn layout(&self) -> Layout {
+        let route = |stream: &weir_engine::plan::Stream| Route {
+            stream: stream.name.to_string(),
+            ..Route::default()
+        };
+        let mut streams: Vec<_> = self.plan.streams().iter().map(route).collect();
+        // Of two history sinks that take one stream, the one that keeps it longer comes last, and has it.
+        let mut sinks: Vec<_> = self.config.sinks.iter().enumerate().collect();
+        sinks.sort_by_key(|(_, sink)| match &sink.target {
+            Target::History(history) => (history.partition.saturating_mul(history.keep), &sink.name),
+            _ => (std::time::Duration::ZERO, &sink.name),
+        });
+        for (index, sink) in sinks {
+            for &stream in self.plan.sink_streams(&sink.name) {
+                let Target::History(history) = &sink.target else {
+                    streams[stream].queues.push(index);
+                    continue;
+                };
+                streams[stream].history = Some(Retention {
+                    sink: index,
+                    partition_ms: milliseconds(history.partition).max(1),
+                    keep: history.keep,
+                    max_bytes: history.max_bytes,
+                });
+            }
+        }
+        // A history sink must not hide the backlog of an earlier sink with its name.
+        let queue_name = |sink: &Sink| match sink.target {
+            Target::History(_) => format!("{}/history", sink.name),
+            _ => sink.name.clone(),
+        };
+        let sinks = self.config.sinks.iter().map(queue_name).collect();
+        Layout { outbox_bytes: self.config.agent.outbox_bytes, sinks, streams }
+    }
+}
+
+/// Saturates early enough that adding it to a clock cannot overflow.
+pub fn milliseconds(duration: std::time::Duration) -> i64 {
+    duration.as_millis().min(1 << 60) as i64
+}

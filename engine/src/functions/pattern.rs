@@ -1,0 +1,242 @@
+//! Regular expressions and LIKE, with bounds on their memory and their work.
+//!
+//! Work is counted in steps, from the pattern and the text alone, so a replay fails the same rows.
+
+use std::sync::LazyLock;
+
+use regex_lite::{Regex, RegexBuilder};
+
+use super::text::text_of;
+use super::{Fault, Outcome, Scratch};
+use crate::value::Value;
+
+/// The sizes that a compiled pattern is rounded up to lie between these.
+const SMALLEST_BYTES: usize = 512;
+const LARGEST_BYTES: usize = 32 << 10;
+/// What regex-lite takes for one state. A search may try each state at each byte.
+const STATE_BYTES: usize = 32;
+/// Parsing takes over a hundred times a pattern's length, before its size is known.
+const MAX_COMPUTED_LENGTH: usize = 1024;
+
+/// The steps that one call may take. They grow with its text, so that a message of many short rows
+/// can cost no more than one long row.
+struct Allowance(usize);
+
+impl Allowance {
+    const STEPS_A_BYTE: usize = 1024;
+    const MOST_STEPS: usize = 64 << 20;
+
+    fn for_text(text: &str) -> Allowance {
+        Allowance((text.len() + 256).saturating_mul(Self::STEPS_A_BYTE).min(Self::MOST_STEPS))
+    }
+
+    fn spend(&mut self, steps: usize) -> Outcome<()> {
+        let left = self.0.checked_sub(steps);
+        self.0 =
+            left.ok_or_else(|| Fault::new("the pattern takes too much work for a text of this length"))?;
+        Ok(())
+    }
+}
+
+/// A regular expression. One search takes time linear in the text.
+#[derive(Clone)]
+pub struct Pattern {
+    regex: Regex,
+    compiled_bytes: usize,
+}
+
+impl Pattern {
+    /// The most memory that a pattern from a row may take.
+    pub const MAX_BYTES: usize = 256 << 10;
+
+    /// For a constant, whose memory the plan counts.
+    pub fn new(pattern: &str) -> Outcome<Pattern> {
+        // regex-lite does not tell a pattern's size, so it is found by raising the limit.
+        let mut compiled_bytes = SMALLEST_BYTES;
+        loop {
+            match RegexBuilder::new(pattern).size_limit(compiled_bytes).build() {
+                Ok(regex) => return Ok(Pattern { regex, compiled_bytes }),
+                Err(_) if compiled_bytes < LARGEST_BYTES => compiled_bytes *= 2,
+                Err(error) => return Err(Fault::new(format_args!("bad regular expression: {error}"))),
+            }
+        }
+    }
+
+    /// For a pattern that comes from a row.
+    pub fn computed(pattern: &str) -> Outcome<Pattern> {
+        if pattern.len() > MAX_COMPUTED_LENGTH {
+            let limit = MAX_COMPUTED_LENGTH;
+            return Err(Fault::new(format_args!("a pattern that is no constant may have {limit} bytes")));
+        }
+        let pattern = Pattern::new(pattern)?;
+        if pattern.memory_bytes() > Self::MAX_BYTES {
+            return Err(Fault::new("the pattern has too many groups; write (?:...) for those not used"));
+        }
+        Ok(pattern)
+    }
+
+    /// The compiled form and the state of a search, which notes every group at every state.
+    pub fn memory_bytes(&self) -> usize {
+        self.compiled_bytes * (3 + self.regex.captures_len())
+    }
+
+    /// Pays for one pass over the text.
+    fn start(&self, text: &str) -> Outcome<Allowance> {
+        let mut allowance = Allowance::for_text(text);
+        allowance.spend(text.len().saturating_mul(self.states()))?;
+        Ok(allowance)
+    }
+
+    fn states(&self) -> usize {
+        self.compiled_bytes / STATE_BYTES
+    }
+
+    /// How far past its match a search may read in this text, for the next to read again.
+    ///
+    /// A search goes on while a branch that it prefers can still match. `<[^>]*>|<` reads to the end
+    /// of `<<<<` for each `<`. A branch passes each repeated item once, and gets no further in it
+    /// than the text's longest run of that item.
+    fn overshoot(&self, text: &str) -> usize {
+        /// An escape, a class or a character, and after it any repeat with no upper bound.
+        static ITEM: LazyLock<Regex> = LazyLock::new(|| {
+            let item = r"\\[xuU]\{\w*\}|\\x..|\\u.{4}|\\U.{8}|\\.|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]])*\]|.";
+            Regex::new(&format!(r"(?s)({item})([*+]|\{{\s*\d+\s*,\s*\}})?")).expect("it is valid")
+        });
+        let pattern = self.regex.as_str();
+        let has_branches = ["|", ")?", ")*", ")+", "){"].iter().any(|mark| pattern.contains(mark));
+        // Flags can change what an item takes, and where it ends.
+        if pattern.replace("(?:", "").replace("(?i)", "").replace("(?P", "").contains("(?") {
+            return if has_branches { text.len() } else { 0 };
+        }
+        if !has_branches {
+            // A repeated item that could pass a later match would have taken that match itself.
+            return 0;
+        }
+        let mut bytes = self.states();
+        for repeated in ITEM.captures_iter(pattern).filter(|item| item.get(2).is_some()) {
+            // A repeated group shows here as `)`, which does not compile.
+            let Ok(run) = Regex::new(&format!("(?:{0}|(?i:{0}))+", &repeated[1])) else { return text.len() };
+            bytes += run.find_iter(text).map(|found| found.len()).max().unwrap_or(0);
+        }
+        bytes
+    }
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.regex.as_str() == other.regex.as_str()
+    }
+}
+
+pub fn matches(pattern: &Pattern, values: &[Value], _: &Scratch) -> Outcome {
+    let text = text_of(&values[0])?;
+    pattern.start(&text)?;
+    Ok(Value::Bool(pattern.regex.is_match(&text)))
+}
+
+pub fn first_match(pattern: &Pattern, values: &[Value], scratch: &Scratch) -> Outcome {
+    let text = text_of(&values[0])?;
+    pattern.start(&text)?;
+    scratch.keep(Value::text(pattern.regex.find(&text).map_or("", |found| found.as_str())))
+}
+
+pub fn replace(pattern: &Pattern, values: &[Value], scratch: &Scratch) -> Outcome {
+    /// So few searches cost less than finding out what they cost.
+    const FREE_SEARCHES: usize = 16;
+
+    let text = text_of(&values[0])?;
+    let template = text_of(&values[2])?;
+    let references = template.matches('$').count();
+    let mut allowance = pattern.start(&text)?;
+    let mut overshoot = 0;
+    let mut replaced = String::new();
+    let mut done = 0;
+    for (searches, captures) in pattern.regex.captures_iter(&text).enumerate() {
+        let found = captures.get(0).expect("group 0 is the match").range();
+        if searches == FREE_SEARCHES {
+            overshoot = pattern.overshoot(&text);
+        }
+        let read_again = overshoot.min(text.len() - found.end);
+        allowance.spend(read_again.saturating_mul(pattern.states()).saturating_add(template.len()))?;
+        // Twice, because the finished text is a copy of the buffer.
+        let most_bytes = references.saturating_mul(found.len()).saturating_add(template.len());
+        scratch.check_room(most_bytes.saturating_add(replaced.len()).saturating_mul(2))?;
+        replaced.push_str(&text[done..found.start]);
+        captures.expand(&template, &mut replaced);
+        done = found.end;
+    }
+    scratch.text(|out| write!(out, "{replaced}{}", &text[done..]))
+}
+
+/// SQL's LIKE: `%` is any run, `_` is one character, and a backslash before either makes it literal.
+pub fn like(text: &str, pattern: &str) -> Outcome<bool> {
+    let mut allowance = Allowance::for_text(text);
+    let mut text = text.chars();
+    let mut pattern = pattern.chars();
+    // Where to try again if the latest `%` has taken too little.
+    let mut retry = None;
+    loop {
+        allowance.spend(1)?;
+        let agrees = match pattern.next() {
+            Some('%') => {
+                retry = Some((text.clone(), pattern.clone()));
+                true
+            }
+            Some('_') => text.next().is_some(),
+            Some('\\') if pattern.as_str().starts_with(['%', '_']) => text.next() == pattern.next(),
+            None if text.as_str().is_empty() => return Ok(true),
+            literal => literal.is_some() && text.next() == literal,
+        };
+        if !agrees {
+            let Some((rest, after)) = &mut retry else { return Ok(false) };
+            if rest.next().is_none() {
+                return Ok(false);
+            }
+            text = rest.clone();
+            pattern = after.clone();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn replaced(text: &str, pattern: &str, template: &str) -> Result<String, String> {
+        let scratch = Scratch::default();
+        scratch.start_row(2 << 20);
+        let values = [text, pattern, template].map(Value::text);
+        let outcome = Pattern::computed(pattern).and_then(|pattern| replace(&pattern, &values, &scratch));
+        outcome.map(|value| value.to_string()).map_err(|fault| fault.to_string())
+    }
+
+    #[test]
+    fn many_matches_are_replaced_where_no_search_reads_far_ahead() {
+        for (unit, pattern, left) in [
+            ("<b>x", "<[^>]*>|<", "x"),
+            ("<b>x", "<[^>]*>|&nbsp;", "x"),
+            ("a  ,", r"\s+|,", "a"),
+            ("a 1.5", r"\d+(\.\d+)?", "a "),
+            ("a ", r"\s+", "a"),
+        ] {
+            assert_eq!(replaced(&unit.repeat(3000), pattern, ""), Ok(left.repeat(3000)), "{pattern}");
+        }
+    }
+
+    #[test]
+    fn quadratic_work_is_refused() {
+        let text = "<".repeat(4000);
+        for pattern in ["<[^>]*>|<", "<(.*>)?", "(?:<<)+>|<", "<{2,}>|<", r"\x3c*>|<", "(?x)< * >|<"] {
+            assert!(replaced(&text, pattern, "").unwrap_err().contains("too much work"), "{pattern}");
+        }
+        assert!(replaced(&text, "", &"$9".repeat(4000)).unwrap_err().contains("too much work"));
+        assert!(replaced(&"a".repeat(200_000), "a{900}b", "").unwrap_err().contains("too much work"));
+        assert!(like(&text, &format!("%{}>", &text[..2000])).is_err());
+    }
+
+    #[test]
+    fn a_computed_pattern_is_refused_before_it_takes_much_memory() {
+        assert!(replaced("", &".".repeat(2000), "").unwrap_err().contains("1024 bytes"));
+        assert!(replaced("", &"()".repeat(200), "").unwrap_err().contains("too many groups"));
+    }
+}

@@ -1,0 +1,4 @@
+//! A rule: a query in SQL.
+
+pub mod plan;
+pub mod run;

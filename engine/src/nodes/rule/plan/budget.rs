@@ -1,0 +1,118 @@
+//! Divides a rule's `memory` among its operators, and adds up what else it needs.
+
+use weir_core::aggregate::Aggregate;
+use weir_core::window::bytes_for_one_key;
+
+use super::stage::{Accumulation, AnalyticKind, Item, Stage};
+use crate::value::costs::{COLUMN_BYTES, VALUE_BYTES};
+use crate::value::heap::Heap;
+use crate::value::limits::MAX_ROW_BYTES;
+use crate::value::{Row, Value};
+
+/// Enough for the state of one key of an analytic call, with short values.
+const ONE_KEY_BYTES: usize = 1024;
+
+/// A share of the cap. The shares are fixed, so one operator under pressure cannot starve another.
+struct Claim<'a> {
+    least_bytes: usize,
+    /// Whether it grows with the number of keys or rows.
+    grows: bool,
+    limit_bytes: &'a mut usize,
+}
+
+impl Claim<'_> {
+    fn weight(&self) -> usize {
+        if self.grows { 8 } else { 1 }
+    }
+}
+
+fn claims(stage: &mut Stage) -> Vec<Claim<'_>> {
+    let mut claims = Vec::new();
+    for call in &mut stage.analytics {
+        let (least_bytes, grows) = match &call.kind {
+            AnalyticKind::Lag { offset, .. } => {
+                (offset.saturating_mul(VALUE_BYTES * 3 / 2).saturating_add(ONE_KEY_BYTES), *offset > 1)
+            }
+            AnalyticKind::AnyChanged { values, .. } => (ONE_KEY_BYTES + 256 * values.len(), false),
+            AnalyticKind::Accumulate { into, .. } => {
+                (ONE_KEY_BYTES, !matches!(into, Accumulation::Running(_)))
+            }
+            AnalyticKind::Range { aggregate, .. } => (bytes_for_one_key::<Value, Heap>(&[*aggregate]), true),
+            AnalyticKind::Latest { .. } | AnalyticKind::Changed { .. } => (ONE_KEY_BYTES, false),
+        };
+        claims.push(Claim {
+            least_bytes,
+            grows: grows || !call.partition.is_empty(),
+            limit_bytes: &mut call.limit_bytes,
+        });
+    }
+    if !stage.leads.is_empty() {
+        let least_bytes = 8 * ONE_KEY_BYTES * stage.leads.len() + 2 * stage.slots * VALUE_BYTES;
+        claims.push(Claim { least_bytes, grows: true, limit_bytes: &mut stage.lead_bytes });
+    }
+    if let Some(window) = &mut stage.window {
+        let least_bytes = bytes_for_one_key::<Value, Heap>(&window.aggregates);
+        claims.push(Claim { least_bytes, grows: true, limit_bytes: &mut window.limit_bytes });
+    }
+    for item in &mut stage.items {
+        if let Item::ChangedCols { values, limit_bytes, .. } = item {
+            claims.push(Claim { least_bytes: ONE_KEY_BYTES + 256 * values.len(), grows: false, limit_bytes });
+        }
+    }
+    claims
+}
+
+/// Sets every operator's limit. Gives whether there is any state or, on failure, the least cap that would do.
+pub fn share_out(stages: &mut [Stage], cap_bytes: usize) -> Result<bool, usize> {
+    let mut claims: Vec<_> = stages.iter_mut().flat_map(claims).collect();
+    let least = claims.iter().map(|claim| claim.least_bytes).fold(0, usize::saturating_add);
+    let spare = cap_bytes.checked_sub(least).ok_or(least)?;
+    let weights: usize = claims.iter().map(Claim::weight).sum();
+    for claim in &mut claims {
+        *claim.limit_bytes = claim.least_bytes + spare / weights * claim.weight();
+    }
+    Ok(weights > 0)
+}
+
+/// The compiled form of a stage, and the buffers that it keeps between rows.
+pub fn plan_bytes(stage: &Stage) -> usize {
+    let wide_rows = if stage.uses_star { 2 * Row::KEPT_COLUMNS * COLUMN_BYTES } else { 0 };
+    let spare_frames = if stage.leads.is_empty() { 0 } else { crate::plan::SPARE_FRAME_BYTES };
+    2048 + 256 * stage.nodes + stage.pattern_bytes + wide_rows + spare_frames
+}
+
+/// The most that one row's expressions may build, and the most that one output row may take.
+pub fn row_bytes(cap_bytes: usize) -> usize {
+    MAX_ROW_BYTES.max(cap_bytes)
+}
+
+/// What a rule takes only while a row passes through it: built values and, for a window, the rows
+/// that it is putting in order.
+pub fn passing_bytes(stages: &[Stage], cap_bytes: usize) -> usize {
+    let of_stage = |stage: &Stage| {
+        let sorted = stage.window.as_ref().map_or(0, |window| window.limit_bytes);
+        if stage.builds_values {
+            row_bytes(cap_bytes).saturating_add(sorted)
+        } else {
+            percentile_bytes(stage)
+        }
+    };
+    stages.iter().map(of_stage).fold(0, usize::saturating_add)
+}
+
+/// An exact percentile works on a copy of its values, and on a list of their numbers, which is half as large.
+fn percentile_bytes(stage: &Stage) -> usize {
+    let is_percentile = |aggregate: &Aggregate| matches!(aggregate, Aggregate::Percentile(_));
+    let mut held_bytes = 0;
+    if let Some(window) = &stage.window
+        && window.aggregates.iter().any(is_percentile)
+    {
+        held_bytes = window.limit_bytes;
+    }
+    for call in &stage.analytics {
+        if matches!(&call.kind, AnalyticKind::Range { aggregate, .. } if is_percentile(aggregate)) {
+            held_bytes = held_bytes.max(call.limit_bytes);
+        }
+    }
+    held_bytes.saturating_add(held_bytes / 2)
+}

@@ -1,0 +1,107 @@
+//! Compiled expressions: names are slots, aliases are inlined, and stateful calls have moved out.
+
+use std::sync::Arc;
+
+use weir_core::aggregate::Aggregate;
+use weir_core::interval::Threshold;
+
+use crate::functions::{Cast, Function, Pattern};
+use crate::report::StreamId;
+use crate::sql::ast::Operator;
+use crate::value::{Text, Value};
+
+#[derive(Clone)]
+pub struct Expr {
+    pub op: Op,
+    pub args: Vec<Expr>,
+}
+
+impl PartialEq for Expr {
+    fn eq(&self, other: &Expr) -> bool {
+        // 1 and 1.0 are one value, but they divide differently.
+        let is_int = |expr: &Expr| expr.constant().and_then(Value::as_number).map(|number| number.is_int());
+        self.op == other.op && is_int(self) == is_int(other) && self.args == other.args
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Op {
+    Literal(Value),
+    /// A value from the config that may change while the rule keeps its state, so a journal records it.
+    Setting(usize),
+    /// A value of the row's frame: a column, an analytic result or, after a window, one of its results.
+    Slot(usize),
+    /// The whole input row, as an object.
+    Star,
+    /// An object less some keys, with an argument for each key to replace.
+    Reshape(Arc<Reshape>),
+    Key(Text),
+    Operator(Operator),
+    /// With the compiled pattern, if it is a regular expression and a constant.
+    Call(&'static Function, Option<Arc<Pattern>>),
+    Cast(Cast),
+    Coalesce,
+    /// An aggregate over the current row alone. A query with a window turns these into slots.
+    Aggregate(Box<Aggregate>),
+    /// In UNTIL, its argument as seen by the waiting row.
+    CurrentRow,
+    EventTime,
+    WindowStart,
+    WindowEnd,
+    /// The number tells two calls apart, and is shared by the uses of one call's alias.
+    Rand(u64),
+    Uuid(u64),
+    /// The arguments are the interval's number and the key.
+    Rollup(StreamId, Figure),
+}
+
+#[derive(PartialEq)]
+pub struct Reshape {
+    pub except: Vec<Text>,
+    pub replace: Vec<Text>,
+}
+
+/// What `rollup()` can read from an interval.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Figure {
+    Of(Threshold),
+    Sum,
+}
+
+impl Expr {
+    pub fn new(op: Op, args: Vec<Expr>) -> Expr {
+        Expr { op, args }
+    }
+
+    pub fn leaf(op: Op) -> Expr {
+        Expr::new(op, Vec::new())
+    }
+
+    pub fn literal(value: Value) -> Expr {
+        Expr::leaf(Op::Literal(value))
+    }
+
+    pub fn constant(&self) -> Option<&Value> {
+        if let Op::Literal(value) = &self.op { Some(value) } else { None }
+    }
+
+    pub fn any(&self, test: &impl Fn(&Op) -> bool) -> bool {
+        test(&self.op) || self.args.iter().any(|arg| arg.any(test))
+    }
+
+    pub fn has_aggregate(&self) -> bool {
+        self.any(&|op| matches!(op, Op::Aggregate(_)))
+    }
+
+    pub fn uses_window(&self) -> bool {
+        self.any(&|op| matches!(op, Op::Aggregate(_) | Op::WindowStart | Op::WindowEnd))
+    }
+
+    pub fn nodes(&self) -> usize {
+        1 + self.args.iter().map(Expr::nodes).sum::<usize>()
+    }
+
+    pub fn height(&self) -> usize {
+        1 + self.args.iter().map(Expr::height).max().unwrap_or(0)
+    }
+}

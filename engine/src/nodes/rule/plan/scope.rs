@@ -1,0 +1,206 @@
+//! Resolves names, and compiles expressions in the place where they stand.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::Rollup;
+use super::expr::{Expr, Op, Reshape};
+use super::stage::Stage;
+use crate::plan::Stream;
+use crate::sql::ast::{self, Node};
+use crate::sql::{MAX_HEIGHT, Result, Span, SqlError};
+use crate::value::{Text, Value};
+
+/// Aliases are inlined, so a chain of them could otherwise double a query's size at every step.
+const MAX_NODES: usize = 100_000;
+
+/// What a query can see of the rest of the config.
+pub struct Surroundings<'a> {
+    pub rule: &'a str,
+    pub streams: &'a [Stream],
+    pub rollups: &'a [Rollup],
+}
+
+/// What may not be used where an expression stands. Each holds the name of that place.
+#[derive(Clone, Copy, Default)]
+pub struct Place {
+    pub bars_window: Option<&'static str>,
+    pub bars_lead: Option<&'static str>,
+    pub in_until: bool,
+}
+
+impl Place {
+    /// A clause that is evaluated for each row, before any window.
+    pub fn row(clause: &'static str) -> Place {
+        Place { bars_window: Some(clause), ..Place::default() }
+    }
+
+    pub fn analytic() -> Place {
+        Place { bars_lead: Some("another analytic call"), ..Place::row("an analytic call") }
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Input {
+    Column(Text),
+    /// `None` for all of it.
+    Meta(Option<Text>),
+}
+
+struct Alias {
+    /// `None` for a call that gives several columns or rows.
+    expr: Option<Expr>,
+    /// Whether it is named after a column that it reads.
+    shadows: bool,
+}
+
+pub struct Scope<'a> {
+    pub stage: Stage,
+    pub surroundings: &'a Surroundings<'a>,
+    /// The stream's name and its alias.
+    qualifiers: Vec<Text>,
+    aliases: HashMap<Text, Alias>,
+    inputs: HashMap<Input, usize>,
+    /// Where each slot is first used.
+    pub slot_spans: Vec<Span>,
+    pub star_span: Span,
+    /// Whether the window is one in which a histogram may have a delay.
+    pub allows_delay: bool,
+    /// Whether a field of SELECT, even an invisible one, has an aggregate.
+    pub selects_aggregate: bool,
+    /// The rollups that it reads.
+    pub lookups: Vec<usize>,
+    /// The name and value of each `Op::Setting` of the whole rule so far.
+    pub settings: Vec<(String, Value)>,
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(query: &ast::Query, surroundings: &'a Surroundings<'a>) -> Scope<'a> {
+        let stream = if let ast::From::Stream(name) = &query.from { Some(name.text.clone()) } else { None };
+        Scope {
+            stage: Stage::default(),
+            surroundings,
+            qualifiers: stream.into_iter().chain(query.from_alias.clone()).collect(),
+            aliases: HashMap::new(),
+            inputs: HashMap::new(),
+            slot_spans: Vec::new(),
+            star_span: 0..0,
+            allows_delay: query
+                .window
+                .as_ref()
+                .is_some_and(|window| matches!(window.kind, ast::WindowKind::Width { .. })),
+            selects_aggregate: false,
+            lookups: Vec::new(),
+            settings: Vec::new(),
+        }
+    }
+
+    pub fn define(&mut self, name: &ast::Name, source: &ast::Expr, expr: Option<Expr>) -> Result<()> {
+        let own_column = self.inputs.get(&Input::Column(name.text.clone())).map(|slot| Op::Slot(*slot));
+        let mut shadows =
+            expr.as_ref().zip(own_column).is_some_and(|(expr, column)| expr.any(&|op| *op == column));
+        source.names(&mut |used| shadows |= *used == name.text);
+        match self.aliases.insert(name.text.clone(), Alias { expr, shadows }) {
+            Some(_) => Err(SqlError::new(&name.span, format!("the alias `{}` is used twice", name.text))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn new_slot(&mut self, span: &Span) -> usize {
+        self.slot_spans.push(span.clone());
+        self.stage.slots += 1;
+        self.stage.slots - 1
+    }
+
+    pub fn input(&mut self, input: Input, span: &Span) -> Expr {
+        let slot = self.inputs.get(&input).copied().unwrap_or_else(|| {
+            let slot = self.new_slot(span);
+            self.inputs.insert(input.clone(), slot);
+            match input {
+                Input::Column(name) => self.stage.columns.push((slot, name)),
+                Input::Meta(key) => self.stage.meta.push((slot, key)),
+            }
+            slot
+        });
+        Expr::leaf(Op::Slot(slot))
+    }
+
+    pub fn setting(&mut self, name: String, value: Value) -> Expr {
+        let index = self.settings.iter().position(|(known, _)| *known == name).unwrap_or_else(|| {
+            self.settings.push((name, value));
+            self.settings.len() - 1
+        });
+        Expr::leaf(Op::Setting(index))
+    }
+
+    fn column(&mut self, name: &Text, span: &Span) -> Expr {
+        self.input(Input::Column(name.clone()), span)
+    }
+
+    pub fn all(&mut self, exprs: &[ast::Expr], place: Place) -> Result<Vec<Expr>> {
+        exprs.iter().map(|expr| self.compile(expr, place)).collect()
+    }
+
+    pub fn optional(&mut self, expr: Option<&ast::Expr>, place: Place) -> Result<Option<Expr>> {
+        expr.map(|expr| self.compile(expr, place)).transpose()
+    }
+
+    pub fn compile(&mut self, expr: &ast::Expr, place: Place) -> Result<Expr> {
+        self.stage.nodes += 1;
+        let op = match &expr.node {
+            Node::Literal(value) => Op::Literal(value.clone()),
+            Node::Name(name) => return self.name(name, &expr.span, place),
+            Node::Call(call) => return self.call(call, expr, place),
+            Node::Star { except, replace } => return self.star(expr, except, replace, place),
+            Node::Key { name, arrow } => match &expr.operands[0].node {
+                Node::Name(stream) if !arrow && self.qualifiers.contains(stream) => {
+                    return Ok(self.column(name, &expr.span));
+                }
+                _ => Op::Key(name.clone()),
+            },
+            Node::Operator(operator) => {
+                self.stage.builds_values |= *operator == ast::Operator::Slice;
+                Op::Operator(*operator)
+            }
+        };
+        Ok(Expr::new(op, self.all(&expr.operands, place)?))
+    }
+
+    fn star(&mut self, expr: &ast::Expr, except: &[Text], replace: &[Text], place: Place) -> Result<Expr> {
+        if !std::mem::replace(&mut self.stage.uses_star, true) {
+            self.star_span = expr.span.clone();
+        }
+        if except.is_empty() && replace.is_empty() {
+            return Ok(Expr::leaf(Op::Star));
+        }
+        let mut args = vec![Expr::leaf(Op::Star)];
+        args.extend(self.all(&expr.operands, place)?);
+        Ok(Expr::new(Op::Reshape(Arc::new(Reshape { except: except.into(), replace: replace.into() })), args))
+    }
+
+    fn name(&mut self, name: &Text, span: &Span, place: Place) -> Result<Expr> {
+        let Some(Alias { expr, shadows }) = self.aliases.get(name) else {
+            return Ok(self.column(name, span));
+        };
+        let refuse = |why: String| Err(SqlError::new(span, format!("`{name}` {why}")));
+        let expr = match (expr, place.bars_window) {
+            (Some(expr), Some(clause)) if expr.uses_window() && !shadows => {
+                return refuse(format!("is a result of the window, which {clause} cannot use")).map_err(
+                    |error| error.help("filter results with HAVING, or read them in an outer query"),
+                );
+            }
+            (Some(expr), barred) if barred.is_none() || !expr.uses_window() => expr,
+            _ if *shadows => return Ok(self.column(name, span)),
+            _ => return refuse("stands for several rows, so only an outer query can use it".into()),
+        };
+        let is_lead = |op: &Op| matches!(op, Op::Slot(slot) if self.stage.leads.binary_search_by_key(slot, |call| call.slot).is_ok());
+        if let Some(clause) = place.bars_lead.filter(|_| expr.any(&is_lead)) {
+            return refuse(format!("is a result of lead(), which {clause} cannot use"));
+        }
+        self.stage.nodes += expr.nodes();
+        if self.stage.nodes > MAX_NODES || expr.height() > MAX_HEIGHT {
+            return refuse("makes the query too large once aliases are written out".into());
+        }
+        Ok(expr.clone())
+    }
+}

@@ -1,0 +1,172 @@
+//! Compiles a query's clauses into a [`Stage`].
+
+use std::collections::{HashMap, HashSet};
+
+use weir_core::window::Layout;
+
+use super::call::{constant_text, resolve};
+use super::scope::{Place, Scope, Surroundings};
+use super::stage::{Item, Stage};
+use crate::functions::{Analytic, Context, Kind};
+use crate::sql::ast::{self, Node};
+use crate::sql::{Result, Span, SqlError};
+use crate::value::{Text, Value};
+
+/// A query and its subqueries, innermost first.
+#[derive(Default)]
+pub struct Compiled {
+    pub stages: Vec<Stage>,
+    /// The rollups that it reads.
+    pub lookups: Vec<usize>,
+    /// The name and value of each `Op::Setting`.
+    pub settings: Vec<(String, Value)>,
+    /// The columns that it reads from its stream, and where.
+    pub columns: Vec<(Text, Span)>,
+    pub partitioned_lead: Option<Span>,
+}
+
+/// `closes` are the boundaries of the stream that the query reads, if that has any.
+pub fn compile(query: &ast::Query, closes: Option<Layout>, surroundings: &Surroundings) -> Result<Compiled> {
+    let mut compiled = match &query.from {
+        ast::From::Subquery(inner) => compile(inner, closes, surroundings)?,
+        ast::From::Stream(_) => Compiled::default(),
+    };
+    let closes = compiled.stages.last().map_or(closes, |inner| inner.closes);
+    refuse_alias_cycles(&query.fields)?;
+    let mut scope = Scope::new(query, surroundings);
+    scope.settings = std::mem::take(&mut compiled.settings);
+    scope.fields(&query.fields)?;
+    scope.stage.condition = scope.optional(query.condition.as_ref(), Place::row("WHERE"))?;
+    scope.stage.having = scope.optional(query.having.as_ref(), Place::default())?;
+    for (key, descending) in &query.order {
+        let key = scope.compile(key, Place::default())?;
+        scope.stage.order.push((key, *descending));
+    }
+    scope.stage.limit = query.limit;
+    match &query.window {
+        Some(window) => scope.window(query, window, closes)?,
+        None => scope.stage.closes = closes,
+    }
+    scope.size_collections_before_waiting();
+    let span = |slot: usize| scope.slot_spans[slot].clone();
+    if compiled.stages.is_empty() {
+        compiled.columns =
+            scope.stage.columns.iter().map(|(slot, name)| (name.clone(), span(*slot))).collect();
+    }
+    let partitioned = scope.stage.leads.iter().find(|call| !call.partition.is_empty());
+    compiled.partitioned_lead = compiled.partitioned_lead.or(partitioned.map(|call| span(call.slot)));
+    compiled.lookups.append(&mut scope.lookups);
+    compiled.settings = scope.settings;
+    compiled.stages.push(scope.stage);
+    Ok(compiled)
+}
+
+/// Gives the default names of columns.
+#[derive(Default)]
+struct Namer {
+    unnamed: usize,
+}
+
+impl Namer {
+    fn name(&mut self, expr: &ast::Expr) -> Text {
+        match &expr.node {
+            Node::Name(name) | Node::Key { name, arrow: false } => name.clone(),
+            Node::Call(call) => call.name.text.clone(),
+            _ => {
+                self.unnamed += 1;
+                format!("kuiper_field_{}", self.unnamed - 1).into()
+            }
+        }
+    }
+}
+
+impl Scope<'_> {
+    fn fields(&mut self, fields: &[ast::Field]) -> Result<()> {
+        let mut namer = Namer::default();
+        for field in fields {
+            let mut item = self.field(field, &mut namer)?;
+            self.selects_aggregate |= item.exprs().any(|expr| expr.has_aggregate());
+            if let Some(alias) = &field.alias {
+                let expr = if let Item::Column(_, expr) = &item { Some(expr.clone()) } else { None };
+                self.define(alias, &field.expr, expr)?;
+            }
+            if !field.invisible {
+                self.stage.items.push(item);
+            }
+        }
+        let names = self.stage.output_names();
+        self.stage.names_may_repeat =
+            names.is_none_or(|names| names.iter().collect::<HashSet<_>>().len() < names.len());
+        self.stage.has_only_columns = !self.stage.names_may_repeat
+            && self.stage.items.iter().all(|item| matches!(item, Item::Column(..)));
+        Ok(())
+    }
+
+    fn field(&mut self, field: &ast::Field, namer: &mut Namer) -> Result<Item> {
+        let (expr, place) = (&field.expr, Place::default());
+        let mut name = || field.alias.as_ref().map_or_else(|| namer.name(expr), |alias| alias.text.clone());
+        let (kind, over) = match &expr.node {
+            Node::Star { .. } => return self.compile(expr, place).map(Item::Star),
+            Node::Call(call) => (Some(resolve(call, expr)?.kind), call.over.as_ref()),
+            _ => (None, None),
+        };
+        match (kind, over, &field.alias) {
+            (Some(Kind::Context(Context::Unnest)), None, _) => {
+                if self.stage.items.iter().any(|item| matches!(item, Item::Unnest(..))) {
+                    return Err(SqlError::new(&expr.span, "a query has at most one unnest()"));
+                }
+                Ok(Item::Unnest(name(), self.compile(&expr.operands[0], place)?))
+            }
+            (Some(Kind::Analytic(Analytic::ChangedCols)), Some(over), _) => {
+                Err(SqlError::new(&over.span, "changed_cols() takes no OVER")
+                    .help("use changed_col() for each column"))
+            }
+            (Some(Kind::Analytic(Analytic::ChangedCols)), _, Some(alias)) => {
+                Err(SqlError::new(&alias.span, "changed_cols() takes no alias")
+                    .help("its first argument is a prefix for the names"))
+            }
+            (Some(Kind::Analytic(Analytic::ChangedCols)), None, None) => {
+                let prefix = constant_text(&expr.operands[0], "a prefix in quotes")?;
+                let ignore_null = self.compile(&expr.operands[1], place)?;
+                let values = self.watched(&expr.operands[2..], place, |arg| {
+                    format!("{prefix}{}", namer.name(arg)).into()
+                })?;
+                Ok(Item::ChangedCols { prefix: prefix.into(), ignore_null, values, limit_bytes: 0 })
+            }
+            _ => Ok(Item::Column(name(), self.compile(expr, place)?)),
+        }
+    }
+}
+
+/// Aliases that are defined by each other could be read in two ways.
+fn refuse_alias_cycles(fields: &[ast::Field]) -> Result<()> {
+    let aliased: Vec<_> =
+        fields.iter().filter_map(|field| Some((field.alias.as_ref()?, &field.expr))).collect();
+    let index: HashMap<_, _> = aliased.iter().enumerate().map(|(at, (alias, _))| (&alias.text, at)).collect();
+    let (mut uses, mut users) = (vec![Vec::new(); aliased.len()], vec![Vec::new(); aliased.len()]);
+    for (at, (_, expr)) in aliased.iter().enumerate() {
+        expr.names(&mut |name| uses[at].extend(index.get(name).copied()));
+    }
+    // An alias named after a column that it reads hides that column; before it, the name is plainly the column.
+    let shadows: Vec<_> = uses.iter().enumerate().map(|(at, used)| used.contains(&at)).collect();
+    for (at, used) in uses.iter_mut().enumerate() {
+        used.retain(|other| *other < at || !shadows[*other]);
+        used.iter().for_each(|other| users[*other].push(at));
+    }
+    let mut unresolved: Vec<_> = uses.iter().map(Vec::len).collect();
+    let mut ready: Vec<_> = (0..aliased.len()).filter(|at| unresolved[*at] == 0).collect();
+    while let Some(done) = ready.pop() {
+        for user in &users[done] {
+            unresolved[*user] -= 1;
+            ready.extend((unresolved[*user] == 0).then_some(*user));
+        }
+    }
+    match unresolved.iter().position(|count| *count > 0).map(|at| aliased[at].0) {
+        Some(alias) => Err(SqlError::new(
+            &alias.span,
+            format!("the alias `{}` depends on a cycle of aliases", alias.text),
+        )
+        .help("give one of them a name that no other field reads")),
+        None => Ok(()),
+    }
+}

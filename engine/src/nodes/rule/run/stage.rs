@@ -1,0 +1,380 @@
+//! One SELECT at work: analytic calls, LEAD, the window, and the SELECT list.
+
+use std::cell::Cell;
+
+use serde::{Deserialize, Serialize};
+use weir_core::Held;
+use weir_core::window::{self, Shape, Window};
+
+use super::analytic::Analytic;
+use super::context::{Context, Downstream, Incoming, Signal};
+use super::eval::{Env, Frame, InPlace};
+use super::project::Projection;
+use super::waiting::Waiting;
+use super::windowing::{Outlet, Windowing};
+use crate::functions::{Fault, Outcome};
+use crate::nodes::rule::plan::{Rule, stage as plan};
+use crate::value::heap::Heap;
+use crate::value::{Row, Text, Value};
+
+/// When a timer is next due, on each of a rule's clocks.
+#[derive(Clone, Copy, Default)]
+pub struct Due {
+    pub wall_ms: Option<i64>,
+    pub running_ms: Option<i64>,
+}
+
+pub fn earlier(left: Option<i64>, right: Option<i64>) -> Option<i64> {
+    left.zip(right).map(|(left, right)| left.min(right)).or(left).or(right)
+}
+
+impl Due {
+    pub fn or_earlier(self, other: Due) -> Due {
+        Due {
+            wall_ms: earlier(self.wall_ms, other.wall_ms),
+            running_ms: earlier(self.running_ms, other.running_ms),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Stage {
+    analytics: Vec<Analytic>,
+    waiting: Option<Box<Waiting>>,
+    /// A boundary from upstream that waiting rows are holding back.
+    held_boundary: Option<i64>,
+    windowing: Option<Box<Windowing>>,
+    projection: Projection,
+    entropy: u64,
+    /// The row in hand.
+    #[serde(skip)]
+    pub frame: Frame,
+    /// See [`InPlace`].
+    #[serde(skip)]
+    columns: Vec<Option<(Text, Cell<usize>)>>,
+    #[serde(skip)]
+    key: Vec<Value>,
+}
+
+impl Stage {
+    pub fn new(plan: &plan::Stage, seed: u64) -> Stage {
+        Stage {
+            analytics: plan.analytics.iter().map(Analytic::new).collect(),
+            waiting: (!plan.leads.is_empty()).then(|| Waiting::new(&plan.leads).into()),
+            held_boundary: None,
+            windowing: plan.window.as_ref().map(|window| Windowing::new(window).into()),
+            projection: Projection::new(plan),
+            entropy: seed,
+            frame: Frame::default(),
+            columns: Vec::new(),
+            key: Vec::new(),
+        }
+    }
+
+    /// Whether restored state has the parts that the plan has.
+    pub fn fits(&self, plan: &plan::Stage) -> bool {
+        self.analytics.len() == plan.analytics.len()
+            && self.waiting.as_ref().map_or(plan.leads.is_empty(), |waiting| waiting.fits(plan))
+            && self.windowing.is_some() == plan.window.is_some()
+            && self.projection.fits(plan)
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.analytics.iter().map(Analytic::heap_bytes).sum::<usize>()
+            + self.waiting.as_ref().map_or(0, |waiting| waiting.heap_bytes())
+            + self.windowing.as_ref().map_or(0, |windowing| windowing.window.heap_bytes())
+            + self.projection.heap_bytes()
+    }
+
+    #[inline]
+    pub fn start_jump(&mut self) {
+        self.windowing.iter_mut().for_each(|windowing| windowing.empty_results = 0);
+    }
+
+    /// Readies the frame for a row. If the frame is to be kept, or `copies` asks for it, the row's
+    /// columns are copied in. Otherwise the row is returned, to be read in place.
+    #[inline(always)]
+    pub fn bind<'r>(&mut self, plan: &plan::Stage, incoming: &Incoming<'r>, copies: bool) -> Option<&'r Row> {
+        (self.frame.stamp, self.frame.has_time) = (incoming.stamp, incoming.has_time);
+        if self.frame.slots.len() != plan.slots || self.columns.len() != plan.slots {
+            self.make_slots(plan);
+        }
+        for (slot, key) in &plan.meta {
+            self.frame.slots[*slot] = incoming.meta.map(|meta| meta.get(key.as_deref())).unwrap_or_default();
+        }
+        if copies || self.waiting.is_some() {
+            self.copy_in(plan, incoming.row);
+            return None;
+        }
+        Some(incoming.row)
+    }
+
+    #[inline(never)]
+    fn make_slots(&mut self, plan: &plan::Stage) {
+        self.frame.slots.reserve_exact(plan.slots.saturating_sub(self.frame.slots.len()));
+        self.frame.slots.resize_with(plan.slots, Value::default);
+        if self.columns.len() != plan.slots {
+            self.columns = vec![None; plan.slots];
+            plan.columns
+                .iter()
+                .for_each(|(slot, name)| self.columns[*slot] = Some((name.clone(), Cell::new(0))));
+        }
+    }
+
+    #[inline(never)]
+    fn copy_in(&mut self, plan: &plan::Stage, row: &Row) {
+        for (slot, column) in self.frame.slots.iter_mut().zip(&mut self.columns) {
+            if let Some((name, hint)) = column {
+                *slot = row.get_near(name, hint.get_mut()).cloned().unwrap_or_default();
+            }
+        }
+        if plan.uses_star {
+            self.frame.star.extend(row.iter().cloned());
+        }
+    }
+
+    /// Takes the bound row through the query. `row` is what `bind` returned.
+    #[inline(always)]
+    pub fn process(
+        &mut self,
+        plan: &plan::Stage,
+        row: Option<&Row>,
+        cx: &mut Context,
+        next: &mut Downstream,
+    ) {
+        cx.start_row();
+        self.entropy = self.entropy.wrapping_add(1);
+        self.frame.entropy = self.entropy;
+        let is_simple = self.analytics.is_empty() && self.waiting.is_none() && self.frame.has_time;
+        match if is_simple { Ok(()) } else { self.analyse(plan, row, cx) } {
+            Err(fault) => cx.tally.fail(fault),
+            Ok(()) if self.waiting.is_some() => self.release(plan, None, cx, next),
+            Ok(()) => {
+                let in_place = row.map(|row| InPlace { row, columns: &self.columns });
+                let env = Env { in_place: in_place.as_ref(), ..cx.env(&self.frame) };
+                deliver(&env, plan, (&mut self.windowing, &mut self.projection), cx, next);
+            }
+        }
+        // Nothing may stay shared: a collecting function adds to its array in place only if no frame holds it.
+        if row.is_none() || !plan.meta.is_empty() {
+            self.frame.slots.fill(Value::Null);
+            self.frame.star.clear();
+        } else {
+            plan.analytics.iter().for_each(|call| self.frame.slots[call.slot] = Value::Null);
+        }
+    }
+
+    #[inline(never)]
+    fn analyse(&mut self, plan: &plan::Stage, row: Option<&Row>, cx: &mut Context) -> Outcome<()> {
+        if !self.frame.has_time && plan.needs_time() {
+            return Err(Fault::new("the time field is missing or is not a time"));
+        }
+        let in_place = row.map(|row| InPlace { row, columns: &self.columns });
+        for (call, state) in plan.analytics.iter().zip(&mut self.analytics) {
+            let env = Env { in_place: in_place.as_ref(), ..cx.env(&self.frame) };
+            let result = state.step(call, env, &mut self.key, &cx.moment, &mut cx.tally);
+            self.key.clear();
+            self.frame.slots[call.slot] = result?;
+        }
+        match &mut self.waiting {
+            Some(waiting) => waiting.admit(plan, &mut self.frame, cx),
+            None => Ok(()),
+        }
+    }
+
+    /// Lets out the rows that need wait no longer, and those that have waited since `expired_ms`.
+    fn release(
+        &mut self,
+        plan: &plan::Stage,
+        expired_ms: Option<i64>,
+        cx: &mut Context,
+        next: &mut Downstream,
+    ) {
+        while let Some(waiting) = &mut self.waiting
+            && let Some(frame) = waiting.release(plan, expired_ms, cx)
+        {
+            cx.start_row();
+            deliver(&cx.env(&frame), plan, (&mut self.windowing, &mut self.projection), cx, next);
+            waiting.recycle(frame);
+        }
+        if let Some(end) =
+            self.held_boundary.filter(|end| self.waiting_hold().is_none_or(|hold| *end <= hold))
+        {
+            self.held_boundary = None;
+            self.boundary(plan, end, cx, next);
+        }
+    }
+
+    pub fn boundary(&mut self, plan: &plan::Stage, end: i64, cx: &mut Context, next: &mut Downstream) {
+        if self.waiting_hold().is_some_and(|hold| hold < end) {
+            self.held_boundary = Some(end);
+        } else if let (Some(windowing), Some(window)) = (&mut self.windowing, &plan.window) {
+            // Upstream, a window is closing that a wrong time had opened.
+            if cx.moment.refutes(end, end) {
+                return;
+            }
+            let outlet = &mut Outlet { stage: plan, plan: window, projection: &mut self.projection, next };
+            windowing.reset_wrong_clock(end, outlet, cx);
+            windowing.drive(outlet, cx, |window, cx| window.observe_boundary(end, cx));
+        } else {
+            next(Signal::Boundary(end), cx);
+        }
+    }
+
+    fn drive(
+        &mut self,
+        stage: &plan::Stage,
+        cx: &mut Context,
+        next: &mut Downstream,
+        action: impl FnOnce(&mut Window<Value, Heap>, &mut window::Context<Value>),
+    ) {
+        if let (Some(windowing), Some(plan)) = (&mut self.windowing, &stage.window) {
+            windowing.drive(&mut Outlet { stage, plan, projection: &mut self.projection, next }, cx, action);
+        }
+    }
+
+    fn waiting_hold(&self) -> Option<i64> {
+        self.waiting.as_ref()?.earliest()
+    }
+
+    /// The least time that a row still to come from here can have, given the same for its input.
+    pub fn hold(&self, plan: &plan::Stage, upstream: Option<i64>) -> Option<i64> {
+        let window = self
+            .windowing
+            .as_ref()
+            .zip(plan.window.as_ref())
+            .and_then(|(windowing, plan)| windowing.hold(plan));
+        earlier(upstream, earlier(self.waiting_hold(), window))
+    }
+
+    /// How much silence it takes before an event-time window closes without a row, if it ever does.
+    fn patience_ms(plan: &plan::Stage, rule: &Rule) -> Option<i64> {
+        if matches!(plan.window.as_ref()?.shape, Shape::Width(_)) {
+            Some(0)
+        } else {
+            rule.tuning.idle_close_ms
+        }
+    }
+
+    pub fn due(&self, plan: &plan::Stage, rule: &Rule, upstream_hold: Option<i64>) -> Due {
+        let waited = self
+            .waiting
+            .as_ref()
+            .and_then(|waiting| Some(waiting.since_ms()?.saturating_add(rule.tuning.max_wait_ms?)));
+        let window = self.window_due(plan, rule, upstream_hold);
+        window.unwrap_or_default().or_earlier(Due { wall_ms: None, running_ms: waited })
+    }
+
+    fn window_due(&self, plan: &plan::Stage, rule: &Rule, upstream_hold: Option<i64>) -> Option<Due> {
+        let windowing = self.windowing.as_ref()?;
+        let deadline =
+            windowing.window.deadline(&plan.window.as_ref()?.shape, rule.tuning.late_tolerance_ms)?;
+        if earlier(upstream_hold, self.waiting_hold()).is_some_and(|hold| hold < deadline) {
+            return None;
+        }
+        if !rule.event_time {
+            return Some(Due { wall_ms: Some(deadline), running_ms: None });
+        }
+        let remaining_ms = deadline - windowing.window.clock()?;
+        // Silence is at least a millisecond: without it, a row would already have closed the window.
+        let silence_ms =
+            Self::patience_ms(plan, rule).map(|patience_ms| remaining_ms.max(patience_ms).max(1));
+        Some(Due {
+            wall_ms: windowing.time_ahead().filter(|ahead| deadline <= *ahead).map(|_| deadline),
+            running_ms: silence_ms.map(|silence_ms| windowing.last_row_ms.saturating_add(silence_ms)),
+        })
+    }
+
+    pub fn tick(
+        &mut self,
+        plan: &plan::Stage,
+        upstream_hold: Option<i64>,
+        cx: &mut Context,
+        next: &mut Downstream,
+    ) {
+        let (rule, moment) = (cx.rule, cx.moment);
+        if let Some(max_wait_ms) = rule.tuning.max_wait_ms {
+            self.release(plan, Some(moment.running_ms - max_wait_ms), cx, next);
+        }
+        let hold = earlier(upstream_hold, self.waiting_hold()).unwrap_or(i64::MAX);
+        let Some((clock, last_row_ms)) =
+            self.windowing.as_ref().and_then(|it| Some((it.window.clock()?, it.last_row_ms)))
+        else {
+            return;
+        };
+        let silence_ms = moment.running_ms - last_row_ms;
+        let runs_to = if rule.event_time {
+            self.windowing.as_ref().and_then(|it| it.time_ahead())
+        } else {
+            Some(i64::MAX)
+        };
+        if let Some(runs_to) = runs_to {
+            let time = moment.wall_ms.min(runs_to).min(hold).max(clock);
+            self.drive(plan, cx, next, |window, cx| window.observe(time, cx));
+        }
+        if rule.event_time
+            && Self::patience_ms(plan, rule).is_some_and(|patience_ms| silence_ms >= patience_ms)
+        {
+            self.drive(plan, cx, next, |window, cx| {
+                window.close_due(clock.saturating_add(silence_ms).min(hold), cx)
+            });
+        }
+    }
+
+    /// Follows a step of the wall clock, or downtime, in arrival time.
+    pub fn realign(
+        &mut self,
+        plan: &plan::Stage,
+        upstream_hold: Option<i64>,
+        cx: &mut Context,
+        next: &mut Downstream,
+    ) {
+        let now = cx.moment.wall_ms;
+        self.analytics.iter_mut().for_each(|analytic| analytic.realign(now));
+        // Rows from before a step back would drag the window's clock forward again when they left.
+        if plan.window.is_some()
+            && self.waiting.as_ref().and_then(|waiting| waiting.latest()).is_some_and(|time| time > now)
+        {
+            self.release(plan, Some(cx.moment.running_ms), cx, next);
+        }
+        let clock = self.windowing.as_ref().and_then(|windowing| windowing.window.clock()).unwrap_or(now);
+        let hold = earlier(upstream_hold, self.waiting_hold()).map_or(now, |hold| hold.max(clock));
+        self.drive(plan, cx, next, |window, cx| window.realign(now.min(hold), cx));
+    }
+
+    /// Ends the input. `runs_to` is the TO of an outer query, up to which this one's clock runs on.
+    pub fn finish(
+        &mut self,
+        plan: &plan::Stage,
+        runs_to: Option<i64>,
+        cx: &mut Context,
+        next: &mut Downstream,
+    ) {
+        self.release(plan, Some(i64::MAX), cx, next);
+        self.drive(plan, cx, next, |window, cx| {
+            if let (Some(to), Some(_)) = (runs_to, window.clock()) {
+                window.observe(to, cx);
+            }
+            window.finish(cx);
+        });
+    }
+}
+
+/// Takes a row whose analytic results are complete to the window or, if there is none, to the output.
+#[inline(always)]
+fn deliver(
+    env: &Env,
+    stage: &plan::Stage,
+    (windowing, projection): (&mut Option<Box<Windowing>>, &mut Projection),
+    cx: &mut Context,
+    next: &mut Downstream,
+) {
+    if let (Some(windowing), Some(plan)) = (windowing, &stage.window) {
+        return windowing.push(env, &mut Outlet { stage, plan, projection, next }, cx);
+    }
+    match env.passes(&stage.condition).and_then(|passes| Ok(passes && env.passes(&stage.having)?)) {
+        Ok(true) if stage.limit != Some(0) => projection.emit(stage, env, cx, next),
+        Ok(_) => {}
+        Err(fault) => cx.tally.fail(fault.within("WHERE")),
+    }
+}

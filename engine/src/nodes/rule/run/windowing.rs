@@ -1,0 +1,306 @@
+//! Feeds rows to a window, and takes its results through HAVING, ORDER BY and LIMIT.
+
+use std::cmp::Ordering;
+
+use serde::{Deserialize, Serialize};
+use weir_core::aggregate::Arguments;
+use weir_core::digest::mix;
+use weir_core::window::{self, Arrival, Member, Results, Shape, Span, Window};
+use weir_core::{Key, Losses};
+
+use super::context::{Context, Downstream, Signal};
+use super::eval::{Env, Frame};
+use super::project::Projection;
+use crate::functions::Outcome;
+use crate::nodes::rule::plan::stage::{ResultSlot, Stage, WindowPlan};
+use crate::value::Value;
+use crate::value::heap::{Heap, KeyParts};
+
+/// One jump in time gives at most this many empty results.
+pub const MAX_EMPTY_RESULTS: u32 = 10_000;
+
+const MAX_FOLLOWED_MS: i64 = 3_600_000;
+
+#[derive(Serialize, Deserialize)]
+pub struct Windowing {
+    pub window: Window<Value, Heap>,
+    /// When the latest row came, in the rule's running time.
+    pub last_row_ms: i64,
+    /// Whether the latest row's time came from a clock that was not synchronised.
+    unsynced: bool,
+    entropy: u64,
+    /// The latest row had no time, so neither has a result that it closes.
+    #[serde(skip)]
+    lacks_time: bool,
+    /// How many empty results the present jump in time has given.
+    #[serde(skip)]
+    pub empty_results: u32,
+    /// Boxed, since it is taken out for every row.
+    #[serde(skip)]
+    entry: Option<Box<Entry>>,
+    #[serde(skip)]
+    result: Frame,
+}
+
+/// What one row brings to the window.
+#[derive(Default)]
+struct Entry {
+    key: Vec<Value>,
+    partition: Vec<Value>,
+    arguments: Vec<Arguments<Value>>,
+}
+
+/// The parts of a stage that a window's results pass through.
+pub struct Outlet<'a, 'b> {
+    pub stage: &'a Stage,
+    pub plan: &'a WindowPlan,
+    pub projection: &'a mut Projection,
+    pub next: &'a mut Downstream<'b>,
+}
+
+impl Windowing {
+    pub fn new(plan: &WindowPlan) -> Windowing {
+        let (entry, result) = Default::default();
+        Windowing {
+            window: Window::new(&plan.shape),
+            last_row_ms: 0,
+            unsynced: false,
+            entropy: 0,
+            lacks_time: false,
+            empty_results: 0,
+            entry,
+            result,
+        }
+    }
+
+    /// Does something to the window, and sends on whatever results that gives.
+    #[inline(always)]
+    pub fn drive<R>(
+        &mut self,
+        outlet: &mut Outlet,
+        cx: &mut Context,
+        action: impl FnOnce(&mut Window<Value, Heap>, &mut window::Context<Value>) -> R,
+    ) -> R {
+        let (plan, tolerance_ms, mut losses) =
+            (outlet.plan, cx.rule.tuning.late_tolerance_ms, Losses::default());
+        let (frame, entropy) = (&mut self.result, &mut self.entropy);
+        (frame.stamp.unsynced, frame.has_time) = (self.unsynced, !self.lacks_time);
+        let mut window_cx = window::Context {
+            shape: &plan.shape,
+            aggregates: &plan.aggregates,
+            tolerance_ms,
+            limit_bytes: plan.limit_bytes,
+            empty_results_left: MAX_EMPTY_RESULTS - self.empty_results,
+            losses: &mut losses,
+            out: &mut Emitter { outlet, cx, frame, entropy, sorted: Vec::new(), sent: 0 },
+        };
+        let result = action(&mut self.window, &mut window_cx);
+        self.empty_results = MAX_EMPTY_RESULTS - window_cx.empty_results_left;
+        if losses.keys > 0 || losses.values > 0 || losses.empty_results > 0 {
+            cx.tally.add_losses(losses);
+        }
+        result
+    }
+
+    /// A clock that a wrong time has set ahead would make every later row late, for good.
+    #[inline]
+    pub fn reset_wrong_clock(&mut self, time: i64, outlet: &mut Outlet, cx: &mut Context) {
+        if self.window.clock().is_some_and(|clock| cx.moment.refutes(clock, time))
+            && outlet.plan.shape.needs_time()
+        {
+            cx.tally.clock_resets += 1;
+            self.drive(outlet, cx, |window, cx| window.realign(time, cx));
+        }
+    }
+
+    /// The time of a row that was ahead of the wall clock when it came. The event clock follows the wall
+    /// clock up to there, unless that is so far that the row's time must be wrong.
+    pub fn time_ahead(&self) -> Option<i64> {
+        let clock = self.window.clock()?;
+        self.window.latest_row().filter(|latest| (1..=MAX_FOLLOWED_MS).contains(&(latest - clock)))
+    }
+
+    #[inline(never)]
+    pub fn push(&mut self, env: &Env, outlet: &mut Outlet, cx: &mut Context) {
+        let frame = env.frame;
+        self.lacks_time = !frame.has_time;
+        if frame.has_time {
+            let time = cx.moment.bound(frame.stamp.ms);
+            self.reset_wrong_clock(time, outlet, cx);
+            if !self.window.observe_quietly(time, cx.rule.tuning.late_tolerance_ms) {
+                self.drive(outlet, cx, |window, cx| window.observe(time, cx));
+            }
+        }
+        (self.last_row_ms, self.unsynced, self.entropy) =
+            (cx.moment.running_ms, frame.stamp.unsynced, frame.entropy);
+        cx.start_row();
+        let mut entry = self.entry.take().unwrap_or_default();
+        if let Err(fault) = self.enter(env, &mut entry, outlet, cx) {
+            cx.tally.fail(fault);
+        }
+        entry.key.clear();
+        entry.partition.clear();
+        // Numbers and booleans stay, to be written over. Anything else might hold memory.
+        for value in entry.arguments.as_flattened_mut() {
+            if !matches!(value, Value::Null | Value::Bool(_) | Value::Number(_)) {
+                *value = Value::Null;
+            }
+        }
+        self.entry = Some(entry);
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, env: &Env, entry: &mut Entry, outlet: &mut Outlet, cx: &mut Context) -> Outcome<()> {
+        let (plan, frame) = (outlet.plan, env.frame);
+        if !env.passes(&plan.filter)? {
+            return Ok(());
+        }
+        let passes = env.passes(&outlet.stage.condition);
+        let key = passes.and_then(|passes| passes.then(|| env.key(&plan.keys, &mut entry.key)).transpose());
+        // A row that is in no result still fills a count, and still triggers a sliding window.
+        let key = key.unwrap_or_else(|fault| {
+            cx.tally.fail(fault);
+            None
+        });
+        if key.is_none() && !matches!(plan.shape, Shape::Count { .. } | Shape::Sliding { .. }) {
+            return Ok(());
+        }
+        if key.is_some() {
+            if entry.arguments.is_empty() {
+                entry.arguments =
+                    vec![Default::default(); plan.arguments.len() + usize::from(plan.kept.is_some())];
+            }
+            for ((place, aggregate), exprs) in
+                entry.arguments.iter_mut().zip(&plan.aggregates).zip(&plan.arguments)
+            {
+                env.assign_arguments(place, aggregate, exprs);
+            }
+            if let Some(kept) = &plan.kept {
+                let values = kept.iter().map(|expr| env.owned(expr)).chain([Ok(Value::int(frame.stamp.ms))]);
+                entry.arguments[plan.arguments.len()][0] = values.collect::<Outcome>()?;
+            }
+        }
+        let key = key.map(KeyParts);
+        // A grid files a row under its own time, even one that lies ahead. The other time windows follow their clock.
+        let follows_clock = !matches!(plan.shape, Shape::Grid(_)) && plan.shape.needs_time();
+        let row = Arrival {
+            time: if follows_clock { cx.moment.bound(frame.stamp.ms) } else { frame.stamp.ms },
+            member: key.as_ref().map(|key| Member { key, arguments: &entry.arguments }),
+            opens: env.passes(&plan.opens)?,
+            closes: env.passes(&plan.closes)?,
+            partition: &KeyParts(env.key(&plan.partition, &mut entry.partition)?),
+        };
+        cx.tally.late += u64::from(self.drive(outlet, cx, |window, cx| window.push(&row, cx)).is_err());
+        Ok(())
+    }
+
+    /// The least time that a result still to come can have.
+    pub fn hold(&self, plan: &WindowPlan) -> Option<i64> {
+        self.window
+            .next_span(&plan.shape)
+            .map(|span| if keeps_row_times(plan) { span.start } else { span.time })
+    }
+}
+
+/// Whether output rows have their own times, not the time of their window's result.
+fn keeps_row_times(plan: &WindowPlan) -> bool {
+    plan.kept.is_some() && matches!(plan.shape, Shape::Grid(_))
+}
+
+struct Emitter<'e, 'a, 'b, 'c> {
+    outlet: &'e mut Outlet<'a, 'b>,
+    cx: &'e mut Context<'c>,
+    frame: &'e mut Frame,
+    entropy: &'e mut u64,
+    /// Results that wait for the end of their window, each with its ORDER BY values.
+    sorted: Vec<(Vec<Value>, Frame)>,
+    sent: u64,
+}
+
+impl Emitter<'_, '_, '_, '_> {
+    /// Takes the result in `frame`.
+    fn offer(&mut self, span: Span, key: &Value) -> Outcome<()> {
+        let stage = self.outlet.stage;
+        *self.entropy = mix(*self.entropy, key.digest());
+        self.frame.entropy = *self.entropy;
+        self.cx.start_row();
+        let env = Env { window: Some((span.start, span.end)), ..self.cx.env(self.frame) };
+        if !env.passes(&stage.having)? {
+            return Ok(());
+        }
+        if stage.order.is_empty() {
+            let frame = std::mem::take(self.frame);
+            self.send(&frame, span);
+            *self.frame = frame;
+        } else {
+            let keys = stage.order.iter().map(|(key, _)| env.owned(key)).collect::<Outcome<_>>()?;
+            self.sorted.push((
+                keys,
+                Frame { slots: self.frame.slots.clone(), star: Default::default(), ..*self.frame },
+            ));
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, frame: &Frame, span: Span) {
+        let Outlet { stage, projection, next, .. } = self.outlet;
+        if stage.limit.is_none_or(|limit| self.sent < limit) {
+            self.sent += 1;
+            let env = Env { window: Some((span.start, span.end)), ..self.cx.env(frame) };
+            projection.emit(stage, &env, self.cx, next);
+        }
+    }
+}
+
+impl Results<Value> for Emitter<'_, '_, '_, '_> {
+    fn group(&mut self, span: Span, key: &Value, aggregate: &dyn Fn(usize) -> Value) {
+        let plan = self.outlet.plan;
+        self.frame.stamp.ms = span.time;
+        self.frame.slots.extend(plan.results.iter().map(|result| match *result {
+            ResultSlot::Key(index) => KeyParts::part(key, index, plan.keys.len()),
+            ResultSlot::Aggregate(index) => aggregate(index),
+            ResultSlot::Kept(_) => Value::Null,
+        }));
+        match plan.kept.as_ref().map(|kept| (kept.len(), aggregate(plan.arguments.len()))) {
+            Some((time_at, Value::Array(rows))) => {
+                for row in rows.iter() {
+                    for (slot, result) in self.frame.slots.iter_mut().zip(&plan.results) {
+                        if let ResultSlot::Kept(index) = result {
+                            *slot = KeyParts::part(row, *index, usize::MAX);
+                        }
+                    }
+                    if let (true, Ok(time)) =
+                        (keeps_row_times(plan), KeyParts::part(row, time_at, usize::MAX).need_whole())
+                    {
+                        self.frame.stamp.ms = time as i64;
+                    }
+                    self.offer(span, key).unwrap_or_else(|fault| self.cx.tally.fail(fault));
+                }
+            }
+            _ => self.offer(span, key).unwrap_or_else(|fault| self.cx.tally.fail(fault)),
+        }
+        self.frame.slots.clear();
+    }
+
+    fn end(&mut self, span: Span) {
+        let (order, mut sorted) = (&self.outlet.stage.order, std::mem::take(&mut self.sorted));
+        sorted.sort_by(|(left, _), (right, _)| {
+            let mut keys = left.iter().zip(right).zip(order).map(|((left, right), (_, descending))| {
+                // Nulls come last in both directions.
+                left.is_null()
+                    .cmp(&right.is_null())
+                    .then_with(|| if *descending { right.cmp(left) } else { left.cmp(right) })
+            });
+            keys.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+        });
+        for (_, frame) in sorted {
+            self.cx.start_row();
+            self.send(&frame, span);
+        }
+        self.sent = 0;
+    }
+
+    fn boundary(&mut self, end: i64) {
+        (self.outlet.next)(Signal::Boundary(end), self.cx);
+    }
+}

@@ -1,0 +1,199 @@
+//! The syntax tree.
+
+use serde::Serialize;
+use weir_core::time::Period;
+use weir_core::window::Bounds;
+
+use super::Span;
+use crate::value::{Text, Value};
+
+pub struct Statement {
+    pub query: Query,
+    /// What version 0.1.0 may have tied its state to.
+    pub released_forms: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Name {
+    pub text: Text,
+    pub span: Span,
+}
+
+pub struct Query {
+    pub fields: Vec<Field>,
+    pub from: From,
+    pub from_alias: Option<Text>,
+    pub condition: Option<Expr>,
+    pub keys: Vec<Expr>,
+    pub window: Option<Window>,
+    pub having: Option<Expr>,
+    /// True for descending.
+    pub order: Vec<(Expr, bool)>,
+    pub limit: Option<u64>,
+}
+
+pub enum From {
+    Stream(Name),
+    Subquery(Box<Query>),
+}
+
+impl Query {
+    /// The stream that the innermost query reads.
+    pub fn stream(&self) -> &Name {
+        match &self.from {
+            From::Stream(name) => name,
+            From::Subquery(query) => query.stream(),
+        }
+    }
+}
+
+pub struct Field {
+    pub expr: Expr,
+    pub alias: Option<Name>,
+    pub invisible: bool,
+}
+
+pub struct Expr {
+    pub node: Node,
+    pub operands: Vec<Expr>,
+    pub span: Span,
+    pub height: usize,
+}
+
+pub enum Node {
+    Literal(Value),
+    Name(Text),
+    /// The operands are the replacements, one for each name in `replace`.
+    Star {
+        except: Vec<Text>,
+        replace: Vec<Text>,
+    },
+    /// `a.b`, or `a->b` if `arrow`.
+    Key {
+        name: Text,
+        arrow: bool,
+    },
+    Operator(Operator),
+    Call(Box<Call>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum Operator {
+    Arithmetic(Arithmetic),
+    Bitwise(Bitwise),
+    Compare(Comparison),
+    And,
+    Or,
+    Not,
+    Negate,
+    IsNull,
+    Index,
+    /// The array, the start and the end. An omitted bound is null.
+    Slice,
+    /// The value and then the list.
+    In {
+        negated: bool,
+    },
+    InArray {
+        negated: bool,
+    },
+    Between {
+        negated: bool,
+    },
+    Like {
+        negated: bool,
+    },
+    /// The subject if there is one, pairs of WHEN and THEN, and the ELSE.
+    Case {
+        has_subject: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum Arithmetic {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Remainder,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum Bitwise {
+    And,
+    Or,
+    Xor,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+}
+
+pub struct Call {
+    /// In lower case.
+    pub name: Name,
+    pub over: Option<Over>,
+}
+
+#[derive(Default)]
+pub struct Over {
+    pub span: Span,
+    pub partition: Vec<Expr>,
+    pub when: Option<Expr>,
+    pub until: Option<Expr>,
+    pub range: Option<Period>,
+}
+
+impl Over {
+    pub fn expressions(&self) -> impl Iterator<Item = &Expr> {
+        self.partition.iter().chain(&self.when).chain(&self.until)
+    }
+}
+
+impl Expr {
+    /// Calls `visit` with every bare name in the expression.
+    pub fn names<'a>(&'a self, visit: &mut impl FnMut(&'a Text)) {
+        match &self.node {
+            Node::Name(name) => visit(name),
+            // The argument of these is a key of the metadata, not a column.
+            Node::Call(call) if ["meta", "mqtt"].contains(&call.name.text.as_str()) => return,
+            Node::Call(call) => {
+                call.over.iter().flat_map(Over::expressions).for_each(|expr| expr.names(visit))
+            }
+            _ => {}
+        }
+        self.operands.iter().for_each(|operand| operand.names(visit));
+    }
+}
+
+pub struct Window {
+    pub kind: WindowKind,
+    pub span: Span,
+    pub filter: Option<Expr>,
+    pub over: Option<Over>,
+}
+
+pub enum WindowKind {
+    Hopping { length_ms: i64, hop_ms: i64 },
+    Sliding { length_ms: i64, delay_ms: i64 },
+    Session { max_ms: i64, gap_ms: i64 },
+    Count { rows: i64, every: i64 },
+    State { open: Expr, close: Option<Box<Expr>> },
+    Width { width: Bounds, step: Bounds },
+    Moving(Moving),
+}
+
+#[derive(Default)]
+pub struct Moving {
+    pub over: Option<Period>,
+    pub every: Option<Period>,
+    pub on: Option<Period>,
+    pub from: Option<i64>,
+    pub to: Option<i64>,
+}

@@ -1,0 +1,269 @@
+//! Times are epoch milliseconds. This reads them from rows and writes them for people.
+
+use jiff::Timestamp;
+use jiff::fmt::{strtime, temporal};
+use jiff::tz::TimeZone;
+
+use crate::diagnostic::Diagnostic;
+use crate::json;
+use crate::value::{Number, Text, Value};
+
+/// The start of the year 9999. No time beyond it, in either direction, is usable.
+pub const MAX_TIME_MS: i64 = 253_370_764_800_000;
+
+/// The start of 2025. A clock that shows less was never set.
+pub const EARLIEST_SET_MS: i64 = 1_735_689_600_000;
+
+/// The clocks, as the engine's caller read them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Now {
+    pub wall_ms: i64,
+    /// From any start. It never steps.
+    pub monotonic_ms: i64,
+    /// Whether the wall clock has been synchronised.
+    pub synced: bool,
+}
+
+impl Now {
+    /// A moment of virtual time, in which both clocks agree.
+    pub fn virtual_at(ms: i64) -> Now {
+        Now { wall_ms: ms, monotonic_ms: ms, synced: true }
+    }
+}
+
+/// Where a row has its own time, and how that is spelled.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TimeField {
+    /// A column, or a dotted path into one.
+    pub name: Text,
+    pub format: TimeFormat,
+}
+
+impl TimeField {
+    /// The time of a row, if it has a usable one.
+    pub fn read(&self, row: &crate::value::Row) -> Option<i64> {
+        if let Some(time_of_day) = &self.format.time_of_day {
+            return self.format.read(&Value::text(format!("{} {}", self.find(row)?, row.get(time_of_day)?)));
+        }
+        match self.find(row)? {
+            Value::Number(number)
+                if self.format.nanoseconds_a_unit == 1_000_000
+                    && self.format.pattern.is_none()
+                    && number.integer().is_some() =>
+            {
+                number.integer().filter(|ms| ms.abs() <= MAX_TIME_MS.into()).map(|ms| ms as i64)
+            }
+            other => self.format.read(other),
+        }
+    }
+
+    #[inline(always)]
+    pub fn find<'a>(&self, row: &'a crate::value::Row) -> Option<&'a Value> {
+        row.get(&self.name).or_else(|| self.follow_path(row))
+    }
+
+    #[inline(never)]
+    fn follow_path<'a>(&self, row: &'a crate::value::Row) -> Option<&'a Value> {
+        let mut path = self.name.split('.');
+        let column = row.get(path.next()?)?;
+        path.try_fold(column, |value, key| match value {
+            Value::Object(object) => object.get(key),
+            _ => None,
+        })
+    }
+
+    /// Adds the columns that `read` looks at.
+    pub fn want(&self, columns: &mut crate::value::columns::Columns) {
+        columns.add(&self.name);
+        if let Some(time_of_day) = &self.format.time_of_day {
+            columns.add(time_of_day);
+        }
+        self.name.split('.').take(1).for_each(|column| columns.add(column));
+    }
+}
+
+/// By default, a number is epoch milliseconds and text is ISO 8601, in UTC unless it has an offset.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TimeFormat {
+    nanoseconds_a_unit: i64,
+    pattern: Option<String>,
+    zone: TimeZone,
+    /// The column with the time of day, where the time field has only the date.
+    time_of_day: Option<Text>,
+}
+
+impl Default for TimeFormat {
+    fn default() -> Self {
+        TimeFormat { nanoseconds_a_unit: 1_000_000, pattern: None, zone: TimeZone::UTC, time_of_day: None }
+    }
+}
+
+impl TimeFormat {
+    /// Applies `time_format`: `epoch_s`, `epoch_ms`, `epoch_us`, `epoch_ns`, `iso8601`, or a
+    /// strftime pattern.
+    pub fn with_format(self, format: &str) -> Result<Self, Diagnostic> {
+        let nanoseconds_a_unit = match format.to_ascii_lowercase().as_str() {
+            "epoch_s" | "unix" | "s" => 1_000_000_000,
+            "epoch_ms" | "unix_ms" | "ms" | "iso8601" | "rfc3339" => 1_000_000,
+            "epoch_us" | "unix_us" | "us" => 1_000,
+            "epoch_ns" | "unix_ns" | "ns" => 1,
+            _ if Self::is_complete_pattern(format) => {
+                return Ok(Self { pattern: Some(format.into()), ..self });
+            }
+            _ => {
+                return Err(Diagnostic::new(format!("`{format}` is not a time format")).help(
+                    "use epoch_s, epoch_ms, epoch_us, epoch_ns, iso8601, or a pattern with a whole date \
+                     such as \"%d.%m.%Y %H:%M:%S\"",
+                ));
+            }
+        };
+        Ok(Self { nanoseconds_a_unit, ..self })
+    }
+
+    /// Equal for formats that read every time alike.
+    pub fn identity(&self) -> impl serde::Serialize {
+        let offset_s = self.zone.to_fixed_offset().ok().map(|offset| offset.seconds());
+        let zone_name = self.zone.iana_name().filter(|_| offset_s.is_none());
+        (self.nanoseconds_a_unit, &self.pattern, offset_s, zone_name)
+    }
+
+    fn is_complete_pattern(pattern: &str) -> bool {
+        let sample = strtime::format(pattern, &Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC));
+        sample.is_ok_and(|sample| Self::default().read_pattern(pattern, &sample).is_some())
+    }
+
+    /// Applies `time_zone`, the zone of times that carry no offset.
+    pub fn with_zone(self, zone: &str) -> Result<Self, Diagnostic> {
+        let found = parse_zone(zone).ok_or_else(|| {
+            Diagnostic::new(format!("`{zone}` is not a known time zone")).help(
+                "use a name such as \"Europe/Berlin\" (from the tzdata package), \"+01:00\" or \"local\"",
+            )
+        })?;
+        Ok(Self { zone: found, ..self })
+    }
+
+    pub fn with_time_of_day(self, column: &str) -> Self {
+        Self { time_of_day: Some(column.into()), ..self }
+    }
+
+    pub fn read(&self, value: &Value) -> Option<i64> {
+        let ms = match (value, &self.pattern) {
+            (Value::Number(number), None) => self.read_epoch(*number),
+            (Value::Number(_), Some(pattern)) => self.read_pattern(pattern, &value.to_string()),
+            (Value::Text(text), Some(pattern)) => self.read_pattern(pattern, text.trim()),
+            (Value::Text(text), None) => match json::parse_number(text.trim()) {
+                Some(number) => self.read_epoch(number),
+                None => self.read_iso(text.trim()).or_else(|| self.read_written(text.trim())),
+            },
+            _ => None,
+        };
+        ms.filter(|ms| (-MAX_TIME_MS..=MAX_TIME_MS).contains(ms))
+    }
+
+    fn read_epoch(&self, number: Number) -> Option<i64> {
+        match number.whole() {
+            Some(whole) if self.nanoseconds_a_unit == 1_000_000 => whole.try_into().ok(),
+            Some(whole) => {
+                (whole * i128::from(self.nanoseconds_a_unit)).div_euclid(1_000_000).try_into().ok()
+            }
+            // Rounded to the microsecond first: 0.42 s is stored as a little less than 420 ms.
+            None => Some(
+                ((number.to_f64() * self.nanoseconds_a_unit as f64 / 1e3).round() as i64).div_euclid(1000),
+            ),
+        }
+    }
+
+    fn read_iso(&self, text: &str) -> Option<i64> {
+        if text.as_bytes().get(4) == Some(&b'/') {
+            // With the year first, slashes leave no doubt.
+            return self.read_iso(&text.replacen('/', "-", 2));
+        }
+        let pieces = temporal::Pieces::parse(text).ok()?;
+        let civil = pieces.date().to_datetime(pieces.time().unwrap_or_default());
+        self.resolve(civil, pieces.to_numeric_offset())
+    }
+
+    /// A date that ends in its year, and then perhaps a time. `None` unless it can be read only one way.
+    fn read_written(&self, text: &str) -> Option<i64> {
+        const DATES: [&str; 6] = ["%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y", "%d %B %Y", "%B %d %Y"];
+        const TIMES: [&str; 5] = ["", " %H:%M", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S%.f %p"];
+        let mut words = text.splitn(4, [' ', '.', '/', '-']);
+        let date = [words.next()?, words.next()?, words.next()?].map(|word| word.trim_end_matches(','));
+        // A year of two digits could be the day.
+        if date[2].len() != 4 {
+            return None;
+        }
+        let spaced = format!("{} {}", date.join(" "), words.next().unwrap_or(""));
+        let read = |date| {
+            TIMES.iter().find_map(|time| self.read_pattern(&format!("{date}{time}"), spaced.trim_end()))
+        };
+        let mut readings = DATES.into_iter().filter_map(read);
+        let first = readings.next()?;
+        readings.all(|other| other == first).then_some(first)
+    }
+
+    fn read_pattern(&self, pattern: &str, text: &str) -> Option<i64> {
+        let parts = strtime::parse(pattern, text).ok()?;
+        match parts.timestamp() {
+            Some(instant) => Some(instant.as_millisecond()),
+            None => self.resolve(parts.to_datetime().ok()?, parts.offset()),
+        }
+    }
+
+    fn resolve(&self, civil: jiff::civil::DateTime, offset: Option<jiff::tz::Offset>) -> Option<i64> {
+        let instant =
+            offset.map_or_else(|| self.zone.to_timestamp(civil), |offset| offset.to_timestamp(civil));
+        instant.ok().map(|instant| instant.as_millisecond())
+    }
+}
+
+/// A zone by its name, an offset, or `local`.
+pub fn parse_zone(zone: &str) -> Option<TimeZone> {
+    match zone.to_ascii_lowercase().as_str() {
+        "utc" | "z" => Some(TimeZone::UTC),
+        "local" => Some(TimeZone::system()),
+        _ => temporal::DateTimeParser::new().parse_time_zone(zone).ok(),
+    }
+}
+
+/// Reads an ISO 8601 date or time, in UTC unless it has an offset.
+pub fn parse_iso(text: &str) -> Option<i64> {
+    TimeFormat::default().read_iso(text).filter(|ms| ms.abs() <= MAX_TIME_MS)
+}
+
+/// ISO 8601 in UTC, with a fraction only if there is one.
+pub fn format_iso(ms: i64) -> String {
+    Timestamp::from_millisecond(ms).map_or_else(|_| format!("{ms} ms"), |instant| instant.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_of_one_moment() {
+        let plain = TimeFormat::default;
+        let with = |format| plain().with_format(format).unwrap();
+        for (format, json) in [
+            (plain(), "1741680971420"),
+            (plain(), r#""1741680971420""#),
+            (plain(), r#""2025-03-11 08:16:11.42""#),
+            (plain(), r#""2025-03-11T09:16:11.420+0100""#),
+            (plain().with_zone("+01:00").unwrap(), r#""2025-03-11T09:16:11.420""#),
+            (plain(), r#""11 Mar 2025 08:16:11.42""#),
+            (plain(), r#""March 11, 2025 8:16:11.42 AM""#),
+            (with("epoch_s"), "1741680971.42"),
+            (with("epoch_ns"), "1741680971420999999"),
+            (with("%d.%m.%Y %H:%M:%S%.f"), r#""11.03.2025 08:16:11.42""#),
+        ] {
+            assert_eq!(format.read(&json::parse(json).unwrap()), Some(1741680971420), "{json}");
+        }
+        for only_one_way in ["13.03.2026", "3/13/2026 00:00", "13-Mar-2026"] {
+            assert_eq!(plain().read(&Value::text(only_one_way)), parse_iso("2026-03-13"), "{only_one_way}");
+        }
+        for unusable in ["1e30", r#""13.03.26""#, "true", r#""01/02/2024""#, "-9223372036854775808"] {
+            assert_eq!(plain().read(&json::parse(unusable).unwrap()), None, "{unusable}");
+        }
+        assert!(plain().with_format("%H:%M").is_err() && plain().with_zone("Mars/Base").is_err());
+    }
+}
