@@ -1,6 +1,7 @@
 //! Tests of whole configs.
 
 use super::*;
+use crate::connectors::modbus::field::{Field, Table};
 
 const BROKER: &str = "[broker.b]\nurl = 'mqtt://host'\n";
 const SOURCE: &str = "[source.s]\ntype = 'mqtt'\nbroker = 'b'\n";
