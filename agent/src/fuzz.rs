@@ -8,8 +8,9 @@ use std::sync::{Arc, LazyLock};
 
 use weir_engine::diagnostic::SourceText;
 use weir_engine::json;
+use weir_engine::nodes::rule::RuleSpec;
 use weir_engine::plan::Plan;
-use weir_engine::plan::spec::{RuleSpec, SourceSpec, Spec, argument};
+use weir_engine::plan::spec::{SourceSpec, Spec, argument};
 use weir_engine::report::{StreamId, StreamKind};
 use weir_engine::run::{Engine, Output, Record, Stamp};
 use weir_engine::time::{Now, TimeField, TimeFormat};
@@ -58,7 +59,11 @@ fn sql(bytes: &[u8]) {
             SourceSpec { name: argument("", "demo"), time_field, max_future_ms: 1 << 36, columns: None };
         let rule =
             RuleSpec { memory_bytes: 64 << 10, ..RuleSpec::new(argument("", "out"), argument("sql", query)) };
-        let plan = match Plan::new(&Spec { sources: vec![source], rules: vec![rule], ..Spec::default() }) {
+        let plan = match Plan::new(&Spec {
+            sources: vec![source],
+            nodes: vec![Arc::new(rule)],
+            ..Spec::default()
+        }) {
             Ok(plan) => Arc::new(plan),
             Err(diagnostic) => return show(diagnostic),
         };

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use weir_engine::diagnostic::{Diagnostic, abridged};
+use weir_engine::diagnostic::Diagnostic;
 use weir_engine::plan::Plan;
 use weir_engine::report::StreamId;
 use weir_engine::units::{MIB, format_duration, format_size};
@@ -72,11 +72,10 @@ impl Setup {
         known.extend(
             polled.map(|source| (&*source.name, format!("polled every {}", format_duration(source.every)))),
         );
-        known.extend(
-            config.spec.rules.iter().map(|rule| (&*rule.name.value, abridged(rule.sql.value.trim(), 500))),
-        );
         let streams = self.plan.streams().iter();
-        streams.map(|stream| known.remove(&*stream.name).unwrap_or_else(|| stream.summary.clone())).collect()
+        streams
+            .map(|stream| known.remove(&*stream.name).unwrap_or_else(|| stream.description.clone()))
+            .collect()
     }
 
     /// The streams that a history sink keeps.

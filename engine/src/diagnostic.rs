@@ -123,6 +123,11 @@ impl Diagnostic {
         Diagnostic { message: message.into(), place: None, help: None, quotes_line: true }
     }
 
+    /// The same, at a place.
+    pub fn at(self, place: &Place) -> Self {
+        Diagnostic { place: Some(place.clone()), ..self }
+    }
+
     pub fn help(self, help: impl Into<String>) -> Self {
         Diagnostic { help: Some(help.into()), ..self }
     }

@@ -6,6 +6,7 @@ pub mod config;
 pub mod diagnostic;
 pub mod functions;
 pub mod json;
+pub mod node;
 pub mod nodes;
 pub mod plan;
 pub mod report;

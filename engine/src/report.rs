@@ -1,8 +1,8 @@
 //! What the engine tells the outside about itself: events, counters and the rollups' rings.
 
 use serde::{Deserialize, Serialize};
+use weir_core::interval::Thresholds;
 
-use crate::plan::spec::{Encoding, Thresholds};
 use crate::value::{Row, Text, Value};
 
 /// A stream's index in the plan. It can change at a reload, so the store uses names.
@@ -15,6 +15,7 @@ pub enum StreamKind {
     Rule,
     Rollup,
     Events,
+    Table,
 }
 
 impl StreamKind {
@@ -24,6 +25,7 @@ impl StreamKind {
             StreamKind::Rule => "rule",
             StreamKind::Rollup => "rollup",
             StreamKind::Events => "events",
+            StreamKind::Table => "table",
         }
     }
 }
@@ -103,7 +105,7 @@ pub struct StreamCounters {
     pub evicted_keys: u64,
     /// At the memory cap: values or rows dropped from a window or a collection.
     pub dropped_values: u64,
-    /// At the memory cap: LEAD rows released with their defaults.
+    /// At the memory cap: rows that waited for LEAD or for `reorder`, and went on early.
     pub released_early: u64,
     /// LEAD rows released by `max_wait`.
     pub waits_expired: u64,
@@ -111,6 +113,8 @@ pub struct StreamCounters {
     pub skipped_windows: u64,
     /// How often an event clock that a wrong time had set ahead was put back.
     pub clock_resets: u64,
+    /// Pairs of a window's join that were left out, past the limit for one window.
+    pub dropped_pairs: u64,
     /// Why the latest row failed, cut to a line.
     pub last_failure: Option<String>,
 }
@@ -118,8 +122,16 @@ pub struct StreamCounters {
 impl StreamCounters {
     /// How often the memory cap has made results inexact.
     pub fn limit_hits(&self) -> u64 {
-        self.evicted_keys + self.dropped_values + self.released_early
+        self.evicted_keys + self.dropped_values + self.released_early + self.dropped_pairs
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RollupEncoding {
+    None,
+    Bounds,
+    Arle,
 }
 
 /// A rollup's settings and its rings.
@@ -128,7 +140,7 @@ pub struct RollupView {
     pub input: String,
     pub value_column: String,
     pub target: String,
-    pub encoding: Encoding,
+    pub encoding: RollupEncoding,
     pub tolerance: f64,
     pub interval_ms: i64,
     pub intervals: usize,

@@ -1,7 +1,8 @@
 //! The memory ceiling: a bound on peak RSS, added up from everything that can hold memory.
 
 use serde::Serialize;
-use weir_engine::plan::Plan;
+use weir_engine::nodes::rollup::RollupSpec;
+use weir_engine::plan::{Plan, Stream};
 use weir_engine::units::{KIB, MIB};
 
 use crate::config::Config;
@@ -64,7 +65,8 @@ impl Ceiling {
         // A row as JSON, as a record and as a chunk, and its page, which may be twice its size.
         let rows_in_transit = if config.sinks.is_empty() { 0 } else { 5 * row_bytes };
         ceiling.add("store", store::MEMORY_BYTES as u64 + rows_in_transit);
-        let longest_ring = config.spec.rollups.iter().map(|rollup| rollup.intervals).max().unwrap_or(0);
+        let rollups = streams.iter().filter_map(Stream::defined_as::<RollupSpec>);
+        let longest_ring = rollups.map(|rollup| rollup.intervals).max().unwrap_or(0);
         // The taps' own copy of a large row, and those on their way to tails and `weir history`.
         ceiling.add("status", status::memory_bytes(streams.len(), longest_ring) as u64 + 8 * row_bytes);
         ceiling.add("allocator", (ceiling.bytes() - code_bytes) / FRAGMENTATION_SHARE);

@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use weir_engine::report::StreamKind;
+use weir_engine::value::columns::Columns;
+
 use super::traffic::{Messages, Traffic};
 use crate::connectors::config::Target;
 use crate::connectors::mqtt::config::Version;
@@ -84,14 +87,15 @@ fn bytes_a_second(commits_a_second: f64, logs: &[Log]) -> f64 {
 fn state_logs(setup: &Setup, traffic: &[Traffic]) -> Vec<Log> {
     let mut logs = Vec::new();
     for (id, stream) in setup.plan.streams().iter().enumerate() {
-        let Some(input) = stream.input.filter(|_| stream.memory_bytes > 0) else { continue };
-        let input = traffic[input];
-        let rule = setup.plan.rules.iter().find(|rule| rule.stream == id);
+        if stream.identity.is_none() {
+            continue;
+        }
+        let input = Traffic::merged(traffic, &stream.inputs);
         // A journal has only the columns that its rule reads.
-        let columns_bytes = match rule.map(|rule| &rule.stages[0]) {
-            Some(stage) if stage.uses_star => input.row_bytes,
-            Some(stage) => STEP_COLUMN_BYTES * stage.columns.len() as f64,
-            None => STEP_COLUMN_BYTES,
+        let columns_bytes = match stream.reads {
+            Columns::All => input.row_bytes,
+            _ if stream.kind == StreamKind::Rollup => STEP_COLUMN_BYTES,
+            _ => STEP_COLUMN_BYTES * stream.needs.len() as f64,
         };
         logs.push(Log {
             // Timers change a state as rows do.

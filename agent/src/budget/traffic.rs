@@ -2,9 +2,10 @@
 
 use weir_core::time::Period;
 use weir_core::window::Shape;
+use weir_engine::nodes::rollup::{self, RollupPlan};
+use weir_engine::nodes::rule::plan::RulePlan;
 use weir_engine::nodes::rule::plan::stage::{Item, Stage, WindowPlan};
-use weir_engine::nodes::rule::plan::{ROLLUP_COLUMNS, Rollup};
-use weir_engine::report::StreamKind;
+use weir_engine::report::{StreamId, StreamKind};
 use weir_engine::value::Text;
 
 use crate::connectors::modbus::config::ModbusSource;
@@ -46,27 +47,37 @@ impl Traffic {
         let plan = &setup.plan;
         let mut all: Vec<Traffic> = Vec::new();
         for (id, stream) in plan.streams().iter().enumerate() {
-            let input = stream.input.map(|input| all[input]).unwrap_or_default();
+            let input = Traffic::merged(&all, &stream.inputs);
             let traffic = match stream.kind {
                 StreamKind::Source => {
                     let mut polled = setup.config.buses.iter().flat_map(|bus| &bus.sources);
                     let polled = polled.find(|source| stream.name == source.name);
                     polled.map_or(Traffic::of_messages(messages), Traffic::of_polls)
                 }
-                StreamKind::Rule => {
-                    let rules = plan.rules.iter().filter(|rule| rule.stream == id);
-                    rules.flat_map(|rule| &rule.stages).fold(input, Traffic::through_stage)
-                }
-                StreamKind::Rollup => plan
-                    .rollups
-                    .iter()
-                    .filter(|rollup| rollup.stream == id)
-                    .fold(input, Traffic::through_rollup),
                 StreamKind::Events => Traffic::default(),
+                _ => match (plan.node::<RulePlan>(id), plan.node(id)) {
+                    (Some(rule), _) => rule.stages.iter().fold(input, Traffic::through_stage),
+                    (_, Some(rollup)) => input.through_rollup(rollup),
+                    // What other nodes give depends on the rows, and is little.
+                    _ => Traffic::default(),
+                },
             };
             all.push(traffic);
         }
         all
+    }
+
+    /// Of several streams together.
+    pub fn merged(all: &[Traffic], streams: &[StreamId]) -> Traffic {
+        let mut merged = Traffic::default();
+        for traffic in streams.iter().map(|stream| all[*stream]) {
+            merged.rows_a_second += traffic.rows_a_second;
+            merged.bursts_a_second += traffic.bursts_a_second;
+            merged.row_bytes = merged.row_bytes.max(traffic.row_bytes);
+            merged.keys += traffic.keys;
+            merged.is_certain |= traffic.is_certain;
+        }
+        merged
     }
 
     fn of_messages(messages: Messages) -> Traffic {
@@ -140,8 +151,8 @@ impl Traffic {
         results
     }
 
-    fn through_rollup(self, rollup: &Rollup) -> Traffic {
-        let names = ROLLUP_COLUMNS.into_iter().chain(rollup.by.iter().map(Text::as_str));
+    fn through_rollup(self, rollup: &RollupPlan) -> Traffic {
+        let names = rollup::COLUMNS.into_iter().chain(rollup.by.iter().map(Text::as_str));
         let keys = if rollup.by.is_empty() { 1.0 } else { self.keys };
         Traffic {
             row_bytes: names.map(|name| column_bytes(name, LONG_VALUE_BYTES)).sum(),

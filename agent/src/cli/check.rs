@@ -114,7 +114,7 @@ fn streams(setup: &Setup) -> Vec<Stream<'_>> {
         name: &stream.name,
         kind: stream.kind,
         definition,
-        inputs: setup.stream_names(stream.input.as_slice()),
+        inputs: setup.stream_names(&stream.inputs),
         sinks: Vec::new(),
     });
     let mut streams: Vec<_> = streams.collect();

@@ -122,7 +122,8 @@ fn troubles(counters: &StreamCounters) -> String {
         (counters.waits_expired, "rows released by max_wait"),
         (counters.evicted_keys, "keys evicted"),
         (counters.dropped_values, "values dropped"),
-        (counters.released_early, "lead() rows released early"),
+        (counters.released_early, "waiting rows released early"),
+        (counters.dropped_pairs, "joined rows left out"),
     ];
     let parts: Vec<_> = counts
         .iter()

@@ -150,7 +150,7 @@ impl Feed {
             Diagnostic::new(format!("the config has no source called `{name}`"))
                 .help(format!("its sources are: {}", known.join(", ")))
         })?;
-        let own = stream.timing.as_ref().map(|(field, _)| field);
+        let own = stream.time_field.as_ref();
         let polled = stream.names.iter().flatten().find(|column| *column == "ts");
         let column = args
             .time_field
@@ -167,12 +167,8 @@ impl Feed {
             &args.time_field,
         )?;
         let recording = Recording::open(path, &args.csv).map_err(Diagnostic::new)?;
-        let is_downstream = |stream| plan.lineage(stream).any(|id| id == source);
-        let rules = plan.rules.iter().filter(|rule| is_downstream(rule.stream));
-        let rollups = plan.rollups.iter().filter(|rollup| is_downstream(rollup.stream));
-        let mut columns = rules
-            .flat_map(|rule| rule.stages.iter().flat_map(|stage| stage.column_names()))
-            .chain(rollups.flat_map(|rollup| rollup.column_names()));
+        let downstream = (0..plan.streams().len()).filter(|id| plan.upstream(*id).contains(&source));
+        let mut columns = downstream.flat_map(|id| &plan.streams()[id].needs);
         Ok(Feed {
             source,
             recording,
@@ -286,8 +282,8 @@ impl Output for Envelopes<'_> {
         self.origin.write(&record, &mut self.console.pending);
         traffic.bytes += (self.console.pending.len() - start) as u64;
         match stream.kind {
-            StreamKind::Rule | StreamKind::Rollup => self.console.pending.push(b'\n'),
             StreamKind::Source | StreamKind::Events => self.console.pending.truncate(start),
+            _ => self.console.pending.push(b'\n'),
         }
         self.console.spill();
     }
@@ -311,12 +307,13 @@ fn summary(plan: &Plan, engine: &Engine, feeds: &[Feed], traffic: &[Traffic]) ->
     for (id, stream) in plan.streams().iter().enumerate() {
         let read =
             || feeds.iter().filter(|feed| feed.source == id).map(|feed| feed.recording.progress().0).sum();
-        let (rows_in, bytes_in, out) = (
-            engine.counters(id).rows_in,
-            stream.input.map_or_else(read, |input| traffic[input].bytes),
-            &traffic[id],
-        );
-        let share = (stream.input.is_some() && bytes_in > 0)
+        let rows_in = engine.counters(id).rows_in;
+        let bytes_in: u64 = match stream.inputs[..] {
+            [] => read(),
+            _ => stream.inputs.iter().map(|input| traffic[*input].bytes).sum(),
+        };
+        let out = &traffic[id];
+        let share = (!stream.inputs.is_empty() && bytes_in > 0)
             .then(|| format!("{:.1}%", 100.0 * out.bytes as f64 / bytes_in as f64));
         if stream.kind != StreamKind::Events || rows_in > 0 {
             let name = stream.name.to_string();

@@ -26,14 +26,9 @@ pub struct ColumnWatch {
 
 impl ColumnWatch {
     pub fn new(plan: &Plan, source: StreamId, time_field: Option<TimeField>) -> ColumnWatch {
-        let reads_source = |reader: StreamId| plan.streams()[reader].input == Some(source);
-        let rules = plan.rules.iter().filter(|rule| reads_source(rule.stream));
-        let rollups = plan.rollups.iter().filter(|rollup| reads_source(rollup.stream));
-        let mut unseen: Vec<Text> = rules
-            .flat_map(|rule| rule.stages[0].column_names())
-            .chain(rollups.flat_map(|rollup| rollup.column_names()))
-            .cloned()
-            .collect();
+        // A node with several inputs may find its column in another.
+        let readers = plan.streams().iter().filter(|stream| stream.inputs == [source]);
+        let mut unseen: Vec<Text> = readers.flat_map(|stream| &stream.needs).cloned().collect();
         unseen.sort_unstable();
         unseen.dedup();
         ColumnWatch {

@@ -12,9 +12,10 @@ mod tests;
 use std::collections::HashSet;
 use std::path::Path;
 
+use weir_engine::config::document;
 use weir_engine::config::item::{Item, Parsed, Section, Written};
-use weir_engine::config::{document, streams};
 use weir_engine::diagnostic::Diagnostic;
+use weir_engine::nodes;
 use weir_engine::plan::spec::{SinkSpec, SourceSpec, Spec};
 
 pub use self::agent::{Agent, locate};
@@ -26,9 +27,9 @@ use crate::connectors::modbus::config::Bus;
 use crate::connectors::mqtt::config as mqtt;
 use crate::connectors::mqtt::config::{Broker, Input};
 
-const TABLES: &[&str] = &["agent", "broker", "bus", "source", "rule", "rollup", "sink"];
-const MODBUS_SOURCE_KEYS: &[&[&str]] = &[streams::TIMING_KEYS, modbus::SOURCE_KEYS];
-const MQTT_SOURCE_KEYS: &[&[&str]] = &[streams::TIMING_KEYS, mqtt::SOURCE_KEYS];
+const TABLES: &[&str] = &["agent", "broker", "bus", "source", "sink"];
+const MODBUS_SOURCE_KEYS: &[&[&str]] = &[SourceSpec::KEYS, modbus::SOURCE_KEYS];
+const MQTT_SOURCE_KEYS: &[&[&str]] = &[SourceSpec::KEYS, mqtt::SOURCE_KEYS];
 
 pub struct Config {
     pub agent: Agent,
@@ -85,7 +86,8 @@ fn folder_of(path: &Path) -> &Path {
 }
 
 fn read(all: &Item, folder: &Path) -> Parsed<Config> {
-    let root = all.section(&[TABLES])?;
+    let node_tables: Vec<_> = nodes::KINDS.iter().map(|kind| kind.table).collect();
+    let root = all.section(&[TABLES, &node_tables])?;
     let no_agent = Item {
         key: "agent".into(),
         value: Written::Table(Vec::new()),
@@ -104,12 +106,8 @@ fn read(all: &Item, folder: &Path) -> Parsed<Config> {
     let mut inputs: Vec<Input> = brokers.iter().map(input).collect();
     let sources =
         named(&root, "source")?.iter().map(|item| read_source(item, &mut buses, &mut inputs, &mut context));
-    let mut spec = Spec {
-        sources: sources.collect::<Parsed<_>>()?,
-        rules: named(&root, "rule")?.iter().map(streams::read_rule).collect::<Parsed<_>>()?,
-        rollups: root.or("rollup", Vec::new(), streams::read_rollups)?,
-        sinks: Vec::new(),
-    };
+    let mut spec =
+        Spec { sources: sources.collect::<Parsed<_>>()?, nodes: nodes::read(&root)?, sinks: Vec::new() };
     for (bus, item) in buses.iter().zip(named(&root, "bus")?) {
         modbus::check_load(bus, item, &mut context);
     }
@@ -139,14 +137,7 @@ fn read(all: &Item, folder: &Path) -> Parsed<Config> {
 
 /// The tables `[kind.NAME]`.
 fn named<'a>(root: &Section<'a>, kind: &str) -> Parsed<&'a [Item]> {
-    let items = root.or(kind, &[][..], Item::entries)?;
-    match items.iter().find(|item| !matches!(item.value, Written::Table(_) | Written::List(_))) {
-        Some(item) => Err(item
-            .key_place
-            .error(format!("this {kind} has no name"))
-            .help(format!("start it with [{kind}.NAME]"))),
-        None => Ok(items),
-    }
+    root.or(kind, &[][..], Item::named)
 }
 
 /// What a table's `type` stands for. It is read first, since it decides which keys are known.
@@ -176,7 +167,7 @@ fn read_source(
             section.need("broker")?.reference(inputs.iter().map(|input| input.broker.name.as_str()))?;
         let source = mqtt::read_source(&section, &inputs[index], context)?;
         inputs[index].sources.push(source);
-        return streams::read_source(&section, None);
+        return SourceSpec::read(&section, None);
     }
     let section = item.section(MODBUS_SOURCE_KEYS)?;
     let index = section.need("bus")?.reference(buses.iter().map(|bus| bus.name.as_str()))?;
@@ -185,5 +176,5 @@ fn read_source(
     let columns =
         fields.chain(modbus::added_columns(&source.units).iter().copied()).map(String::from).collect();
     buses[index].sources.push(source);
-    streams::read_source(&section, Some(columns))
+    SourceSpec::read(&section, Some(columns))
 }

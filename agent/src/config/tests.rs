@@ -239,14 +239,17 @@ fn the_reference_lists_exactly_the_keys_of_each_table() {
         ("[agent]".to_string(), agent::KEYS.to_vec()),
         ("[broker.NAME]".into(), mqtt::BROKER_KEYS.concat()),
         ("[bus.NAME]".into(), modbus::BUS_KEYS.concat()),
-        ("[source.NAME]".into(), streams::TIMING_KEYS.to_vec()),
+        ("[source.NAME]".into(), SourceSpec::KEYS.to_vec()),
         ("Modbus source".into(), modbus::SOURCE_KEYS.to_vec()),
         ("Modbus field".into(), crate::connectors::modbus::field::KEYS.to_vec()),
         ("MQTT source".into(), mqtt::SOURCE_KEYS.to_vec()),
-        ("[rule.NAME]".into(), streams::RULE_KEYS.to_vec()),
-        ("[[rollup]]".into(), streams::ROLLUP_KEYS.to_vec()),
         ("[sink.NAME]".into(), [sink::COMMON_KEYS, sink::ENCODING_KEYS].concat()),
     ];
+    for kind in nodes::KINDS {
+        let heading =
+            if kind.table == "rollup" { "[[rollup]]".into() } else { format!("[{}.NAME]", kind.table) };
+        tables.push((heading, kind.keys.to_vec()));
+    }
     for (name, (groups, _)) in sink::TYPES {
         let own = groups.iter().filter(|group| ![sink::COMMON_KEYS, sink::ENCODING_KEYS].contains(group));
         tables.push((format!("{name} sink"), own.flat_map(|group| group.iter().copied()).collect()));

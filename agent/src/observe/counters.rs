@@ -35,6 +35,7 @@ const COUNTERS: &[(&str, Meaning)] = &[
     ("evicted_keys", InField),
     ("dropped_values", InField),
     ("released_early", InField),
+    ("dropped_pairs", InField),
     ("waits_expired", Harmless),
     // Any link. While it is down, its state is the problem.
     ("outages", Harmless),

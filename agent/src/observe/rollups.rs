@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use serde_json::{Value as Json, json};
 use weir_engine::diagnostic::printable;
-use weir_engine::plan::spec::Encoding;
+use weir_engine::report::RollupEncoding;
 use weir_engine::report::{IntervalView, RingView, RollupView};
 use weir_engine::time::format_iso;
 use weir_engine::units::format_duration;
@@ -107,9 +107,9 @@ fn heading(rollup: &RollupView) -> String {
     let RollupView { input, value_column, target, intervals, thresholds, .. } = rollup;
     let length = format_duration(std::time::Duration::from_millis(rollup.interval_ms.unsigned_abs()));
     let encoding = match rollup.encoding {
-        Encoding::None => String::new(),
-        Encoding::Bounds => ", bounds".into(),
-        Encoding::Arle => format!(", arle within {}%", rollup.tolerance),
+        RollupEncoding::None => String::new(),
+        RollupEncoding::Bounds => ", bounds".into(),
+        RollupEncoding::Arle => format!(", arle within {}%", rollup.tolerance),
     };
     let mut lines =
         vec![format!("{target}: {value_column} of {input}, {intervals} intervals of {length}{encoding}")];

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use weir_engine::nodes::rollup::RollupNode;
 use weir_engine::report::{RollupView, StreamCounters, StreamId};
 use weir_engine::units::format_duration;
 
@@ -62,7 +63,8 @@ impl Pipeline {
     }
 
     pub fn rollup_view(&self, target: &str, keys: std::ops::Range<usize>) -> Option<RollupView> {
-        self.engine.rollup_view(self.setup.plan.stream(target)?, keys, self.out.now)
+        let rollup: &RollupNode = self.engine.node(self.setup.plan.stream(target)?)?;
+        Some(rollup.view(&self.setup.plan, keys, self.out.now))
     }
 
     fn store_status(&self) -> StoreStatus {
@@ -114,6 +116,7 @@ impl Pipeline {
             waits_expired,
             skipped_windows,
             clock_resets,
+            dropped_pairs,
             last_failure,
         } = counts;
         let details = [
@@ -126,6 +129,7 @@ impl Pipeline {
             ("released_early", released_early),
             ("waits_expired", waits_expired),
             ("skipped_windows", skipped_windows),
+            ("dropped_pairs", dropped_pairs),
             ("clock_resets", clock_resets),
             ("oversized", tally.oversized),
         ];
@@ -133,7 +137,7 @@ impl Pipeline {
             name: stream.name.to_string(),
             kind: stream.kind,
             definition,
-            inputs: self.setup.stream_names(stream.input.as_slice()),
+            inputs: self.setup.stream_names(&stream.inputs),
             rows_in,
             rows_out,
             late,

@@ -17,7 +17,7 @@ pub fn parse(source: SourceText) -> Parsed<Item> {
     };
     let mut shown = source.text.clone().into_bytes();
     for (key, value) in table.as_table().into_iter().flatten() {
-        if !["source", "rule", "rollup"].contains(&key.get_ref().as_ref()) {
+        if !["source", "rule", "rollup", "table", "alarm"].contains(&key.get_ref().as_ref()) {
             hide_secrets(key.get_ref(), value.get_ref(), value.span(), &mut shown);
         }
     }

@@ -7,11 +7,14 @@ use std::time::Duration;
 
 use super::decimal::Decimal;
 use crate::diagnostic::{Diagnostic, Located, Place, abridged, closest};
-use crate::units::{format_duration, format_size, parse_duration, parse_size};
+use crate::units::{GIB, format_duration, format_size, parse_duration, parse_size};
 
 pub type Parsed<T> = Result<T, Diagnostic>;
 
 const MAX_NAME_BYTES: usize = 128;
+
+/// The default of a node's `memory`.
+pub const DEFAULT_CAP_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
 pub struct Item {
@@ -49,6 +52,18 @@ impl Item {
             Written::Table(entries) => Ok(entries),
             Written::List(_) => Err(self.wrong("a table").help("use single brackets, as in [source.NAME]")),
             _ => Err(self.wrong("a table")),
+        }
+    }
+
+    /// The tables `[kind.NAME]`, where this is `kind`.
+    pub fn named(&self) -> Parsed<&[Item]> {
+        let items = self.entries()?;
+        match items.iter().find(|item| !matches!(item.value, Written::Table(_) | Written::List(_))) {
+            Some(item) => {
+                let error = item.key_place.error(format!("this {} has no name", self.key));
+                Err(error.help(format!("start it with [{}.NAME]", self.key)))
+            }
+            None => Ok(items),
         }
     }
 
@@ -106,6 +121,10 @@ impl Item {
         }
     }
 
+    pub fn located_name(&self) -> Parsed<Located<String>> {
+        Ok(Located { value: self.name()?, place: self.key_place.clone() })
+    }
+
     /// A number or a text, for values that may be written either way.
     pub fn word(&self) -> &str {
         match &self.value {
@@ -145,6 +164,19 @@ impl Item {
         Some(self.duration()?)
             .filter(|period| !period.is_zero())
             .ok_or_else(|| self.wrong("longer than zero"))
+    }
+
+    pub fn duration_ms(&self) -> Parsed<i64> {
+        Ok(self.duration()?.as_millis() as i64)
+    }
+
+    pub fn period_ms(&self) -> Parsed<i64> {
+        Ok(self.period()?.as_millis() as i64)
+    }
+
+    /// A node's `memory`, up to what a 32-bit process can address.
+    pub fn cap(&self) -> Parsed<usize> {
+        Ok(self.size(1..=2 * GIB)? as usize)
     }
 
     pub fn duration_within(&self, range: RangeInclusive<Duration>) -> Parsed<Duration> {
@@ -217,6 +249,12 @@ impl<'a> Section<'a> {
             None => Ok(()),
         }
     }
+}
+
+pub fn too_small(place: &Place, cap_bytes: usize, least_bytes: usize) -> Diagnostic {
+    place
+        .error(format!("a memory cap of {} is too small for even one key", format_size(cap_bytes as u64)))
+        .help(format!("set `memory` to at least \"{}KiB\"", least_bytes.div_ceil(1024)))
 }
 
 /// Reads decimal, or hexadecimal as manuals write it: `0x1A` or `1Ah`.

@@ -3,4 +3,3 @@
 pub mod decimal;
 pub mod document;
 pub mod item;
-pub mod streams;

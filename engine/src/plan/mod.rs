@@ -1,164 +1,133 @@
-//! Turns a [`Spec`] into checked streams, compiled queries and a memory budget.
+//! Turns a [`Spec`] into checked streams in order of flow, each with its node's plan and its memory.
 
 mod graph;
 mod sinks;
 pub mod spec;
+mod stream;
 
-use std::rc::Rc;
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::Arc;
 
-use weir_core::interval::Report;
-use weir_core::window::Layout;
-
-use self::graph::Maker;
-use self::spec::{EVENTS_STREAM, RuleSpec, SourceSpec, Spec};
-use crate::diagnostic::{Diagnostic, Located};
-use crate::nodes::rule::plan::{Rollup, Rule};
-use crate::report::{StreamId, StreamKind};
-use crate::time::TimeField;
+pub use self::graph::empty_pattern;
+use self::spec::Spec;
+pub use self::stream::{Pace, Stream, Width};
+use crate::diagnostic::{Diagnostic, Place};
+use crate::node::Node;
+use crate::report::StreamId;
+use crate::saved::journal::JOURNAL_BUDGET_BYTES;
+use crate::value::Text;
 use crate::value::columns::Columns;
-use crate::value::limits::MAX_ROW_BYTES;
-use crate::value::{Text, Value};
+use crate::value::costs::COLUMN_BYTES;
+use crate::value::limits::{MAX_COLUMNS, MAX_ROW_BYTES};
 
-/// Unsaved journals ask for a commit at this size, and give way to snapshots at twice it.
-pub const JOURNAL_BUDGET_BYTES: usize = 256 << 10;
-/// A stage with LEAD keeps this much of released rows' buffers for the rows to come.
-pub const SPARE_FRAME_BYTES: usize = 32 << 10;
-/// A rollup keeps room for the rows of this many keys between closes.
-pub const KEPT_REPORTS: usize = 128;
+/// `"a":1,` in a message.
+const SHORTEST_COLUMN_BYTES: usize = 6;
+/// Room for the columns of a topic, or of an event.
+const ADDED_COLUMNS: usize = 256;
 
-#[derive(Default)]
-pub struct Plan {
-    pub(crate) streams: Vec<Stream>,
-    pub rules: Vec<Rule>,
-    pub rollups: Vec<Rollup>,
-    sinks: Vec<(String, Vec<StreamId>)>,
-    pub(crate) warnings: Vec<Diagnostic>,
-    /// Its input has nothing to do with the wall clock.
-    pub(crate) reads_file: bool,
+/// A node, compiled.
+pub trait NodePlan: Any + Send + Sync {
+    /// A node with no state yet. `seed` starts its random functions.
+    fn start(self: Arc<Self>, seed: u64) -> Box<dyn Node>;
+
+    /// How many columns its rows have at most, given the same for its inputs.
+    fn width(&self, input_columns: usize) -> Width;
 }
 
-pub struct Stream {
-    pub name: Text,
-    pub kind: StreamKind,
-    /// The stream that a rule or a rollup reads.
-    pub input: Option<StreamId>,
-    /// The columns that some reader uses; all of them if a sink reads the stream.
-    pub columns: Columns,
-    /// The most that its state can take. Zero if it has none.
-    pub memory_bytes: usize,
-    pub event_time: bool,
-    /// What it does, in a few words.
-    pub summary: String,
-    /// For a source in event time, its time field and `max_future`.
-    pub timing: Option<(TimeField, i64)>,
-    /// Its columns, if they are known before any row.
-    pub names: Option<Vec<Text>>,
-    /// The boundaries at which its windows close, if they lie on a grid.
-    pub(crate) closes: Option<Layout>,
-    pub(crate) passing_bytes: usize,
+/// What a node can see while it is planned.
+pub struct Planner<'a> {
+    pub id: StreamId,
+    /// Every stream. Those that have not been planned yet have only their name, kind and definition.
+    pub streams: &'a [Stream],
+    /// Whether the input is a file, whose times have nothing to do with the wall clock.
+    pub reads_file: bool,
+    pub warnings: &'a mut Vec<Diagnostic>,
 }
 
-impl Stream {
-    fn new(node: &graph::Node, input: Option<StreamId>) -> Stream {
-        let (kind, source) = match node.maker {
-            Maker::Source(source) => (StreamKind::Source, Some(source)),
-            Maker::Events => (StreamKind::Events, None),
-            Maker::Rule(..) => (StreamKind::Rule, None),
-            Maker::Rollup(_) => (StreamKind::Rollup, None),
+impl<'a> Planner<'a> {
+    pub fn inputs(&self) -> impl Iterator<Item = &'a Stream> + Clone + use<'a> {
+        let streams = self.streams;
+        streams[self.id].inputs.iter().map(move |input| &streams[*input])
+    }
+
+    pub fn find(&self, name: &str) -> Option<(StreamId, &'a Stream)> {
+        self.streams.iter().enumerate().find(|(_, stream)| stream.name == name)
+    }
+
+    /// Warns of a column that no input can have.
+    pub fn warn_if_absent(&mut self, column: &str, place: impl FnOnce() -> Place) {
+        let Some(lists) = self.inputs().map(|input| input.names.as_ref()).collect::<Option<Vec<_>>>() else {
+            return;
         };
-        let timing = source.and_then(|source| Some((source.time_field.clone()?, source.max_future_ms)));
-        let mut columns = Columns::NONE;
-        timing.iter().for_each(|(field, _)| field.want(&mut columns));
-        Stream {
-            name: node.name.as_str().into(),
-            kind,
-            input,
-            columns,
-            memory_bytes: 0,
-            event_time: timing.is_some(),
-            summary: timing
-                .as_ref()
-                .map(|(field, _)| format!("event time from {}", field.name))
-                .unwrap_or_default(),
-            timing,
-            names: source.and_then(|source| Some(source.columns.as_ref()?.iter().map(Text::new).collect())),
-            closes: None,
-            passing_bytes: 0,
+        let known = || lists.iter().copied().flatten().map(Text::as_str);
+        if known().all(|name| name != column) {
+            let subject = match self.inputs().collect::<Vec<_>>()[..] {
+                [only] => format!("`{}` has no column", only.name),
+                _ => "no input has a column".into(),
+            };
+            let warning = place().error(format!("{subject} `{column}`, so this is always null"));
+            self.warnings.push(warning.suggest(column, known()));
         }
     }
+}
+
+pub struct Plan {
+    streams: Vec<Stream>,
+    ids: HashMap<Text, StreamId>,
+    sinks: Vec<(String, Vec<StreamId>)>,
+    warnings: Vec<Diagnostic>,
 }
 
 impl Plan {
+    /// A plan for input that comes as it happens.
     pub fn new(spec: &Spec) -> Result<Plan, Diagnostic> {
-        let mut plan = Plan::default();
-        let nodes = graph::ordered(spec, &mut plan.warnings)?;
-        for node in &nodes {
-            let input = node.input.as_ref().and_then(|input| plan.stream(&input.value));
-            plan.streams.push(Stream::new(node, input));
-        }
-        let readers: Vec<_> =
-            (0..nodes.len()).filter_map(|id| Some((id, plan.streams[id].input?, &nodes[id].maker))).collect();
-        // Rollups first, since a rule may look any of them up.
-        for (id, input, maker) in &readers {
-            if let Maker::Rollup(rollup) = maker {
-                plan.add_rollup(*id, *input, rollup)?;
-            }
-        }
-        for (id, input, maker) in readers {
-            match maker {
-                Maker::Rule(rule, statement) => plan.add_rule(id, input, rule, statement)?,
-                Maker::Rollup(rollup) => {
-                    for column in rollup.by.iter().chain([&rollup.value_column]) {
-                        plan.warn_if_absent(input, column, || rollup.from.place.clone());
-                    }
-                }
-                Maker::Source(_) | Maker::Events => {}
-            }
-        }
-        plan.note_summaries();
-        plan.sinks = sinks::resolve(&spec.sinks, &plan.streams, &mut plan.warnings)?;
-        for id in plan.sinks.iter().flat_map(|(_, streams)| streams) {
-            plan.streams[*id].columns = Columns::All;
-        }
-        Ok(plan)
+        Plan::build(spec, false)
     }
 
-    /// The stream from which the only rule of [`Plan::of_query`] reads.
-    pub const QUERY_SOURCE: StreamId = 0;
-
-    /// A plan of one rule, which reads one source whatever name follows its FROM.
-    pub fn of_query(
-        sql: Located<String>,
-        time_field: Option<TimeField>,
-        adjust: impl FnOnce(&mut RuleSpec),
-    ) -> Result<Plan, Diagnostic> {
-        let statement = Rc::new(crate::sql::parse(&sql.value).map_err(|error| error.placed(&sql))?);
-        let mut rule = RuleSpec::new(Located { value: "query".into(), place: sql.place.clone() }, sql);
-        adjust(&mut rule);
-        let source =
-            SourceSpec { name: rule.name.clone(), time_field, max_future_ms: i64::MAX, columns: None };
-        let stream = |name: &str, maker, input| {
-            Stream::new(&graph::Node { name: name.into(), maker, input: None }, input)
-        };
-        let mut plan = Plan { reads_file: true, ..Plan::default() };
-        plan.streams.push(stream("input", Maker::Source(&source), None));
-        plan.streams.push(stream(EVENTS_STREAM, Maker::Events, None));
-        plan.streams.push(stream("query", Maker::Rule(&rule, statement.clone()), Some(Plan::QUERY_SOURCE)));
-        plan.add_rule(2, Plan::QUERY_SOURCE, &rule, &statement).map(|()| plan)
+    /// A plan for input from a file, whose times have nothing to do with the wall clock.
+    pub fn for_file(spec: &Spec) -> Result<Plan, Diagnostic> {
+        Plan::build(spec, true)
     }
 
-    /// Indexed by [`StreamId`]. Every stream comes after its input.
+    fn build(spec: &Spec, reads_file: bool) -> Result<Plan, Diagnostic> {
+        let mut warnings = Vec::new();
+        let mut streams = graph::ordered(spec, &mut warnings)?;
+        for id in 0..streams.len() {
+            let Some(definition) = streams[id].definition.clone() else { continue };
+            let mut stream = streams[id].clone();
+            let planner = &mut Planner { id, streams: &streams, reads_file, warnings: &mut warnings };
+            stream.node = Some(definition.plan(&mut stream, planner)?);
+            for &input in &stream.inputs {
+                streams[input].columns.add_all(&stream.reads);
+            }
+            streams[id] = stream;
+        }
+        let sinks = sinks::resolve(&spec.sinks, &streams, &mut warnings)?;
+        for id in sinks.iter().flat_map(|(_, streams)| streams) {
+            streams[*id].columns = Columns::All;
+        }
+        let ids = streams.iter().enumerate().map(|(id, stream)| (stream.name.clone(), id)).collect();
+        Ok(Plan { streams, ids, sinks, warnings })
+    }
+
+    /// Indexed by [`StreamId`]. Every stream comes after its inputs.
     pub fn streams(&self) -> &[Stream] {
         &self.streams
     }
 
     pub fn stream(&self, name: &str) -> Option<StreamId> {
-        self.streams.iter().position(|stream| stream.name == name)
+        self.ids.get(name).copied()
     }
 
-    /// A stream, then its input, and so on to the source.
-    pub fn lineage(&self, stream: StreamId) -> impl Iterator<Item = StreamId> {
-        std::iter::successors(Some(stream), |id| self.streams[*id].input)
+    /// The plan of a stream's node, if it is of this kind.
+    pub fn node<T: NodePlan>(&self, id: StreamId) -> Option<&T> {
+        (self.streams[id].node.as_deref()? as &dyn Any).downcast_ref()
+    }
+
+    /// A stream, and every stream that it reads, directly or not.
+    pub fn upstream(&self, stream: StreamId) -> Vec<StreamId> {
+        graph::reachable(stream, |id| self.streams[id].inputs.iter().copied())
     }
 
     /// The streams that a sink reads. Among history sinks, one that names a stream takes it from a pattern.
@@ -167,11 +136,8 @@ impl Plan {
     }
 
     pub fn sinks_of(&self, stream: StreamId) -> Vec<String> {
-        self.sinks
-            .iter()
-            .filter(|(_, streams)| streams.contains(&stream))
-            .map(|(name, _)| name.clone())
-            .collect()
+        let readers = self.sinks.iter().filter(|(_, streams)| streams.contains(&stream));
+        readers.map(|(name, _)| name.clone()).collect()
     }
 
     pub fn warnings(&self) -> &[Diagnostic] {
@@ -182,22 +148,25 @@ impl Plan {
     /// journals, and either evaluation along the costliest chain or the largest snapshot.
     /// `message_bytes` is the largest `max_message`.
     pub fn working_bytes(&self, message_bytes: usize) -> usize {
-        let total = |sizes: &mut dyn Iterator<Item = usize>| sizes.fold(0, usize::saturating_add);
-        let plans = total(
-            &mut self
-                .rules
-                .iter()
-                .flat_map(|rule| &rule.stages)
-                .map(crate::nodes::rule::plan::budget::plan_bytes),
-        );
-        let reports = self.rollups.len() * KEPT_REPORTS * size_of::<(Value, Report)>();
-        let copies = crate::nodes::rule::plan::width::copied_bytes(self, message_bytes);
-        let passing_in = |id: StreamId| self.streams[id].passing_bytes.saturating_add(copies[id]);
-        let chain = |id| total(&mut self.lineage(id).map(passing_in));
-        let passing = (0..self.streams.len()).map(chain).max().unwrap_or(0);
-        let snapshot = self.streams.iter().map(|stream| stream.memory_bytes).max().unwrap_or(0);
-        let journals = if snapshot > 0 { 2 * JOURNAL_BUDGET_BYTES } else { 0 };
-        let listings = total(&mut self.rollups.iter().map(Rollup::listing_bytes));
-        total(&mut [plans, reports, listings, MAX_ROW_BYTES, journals, passing.max(snapshot)].into_iter())
+        let message_columns = (message_bytes / SHORTEST_COLUMN_BYTES + ADDED_COLUMNS).min(MAX_COLUMNS);
+        let mut widths: Vec<usize> = Vec::new();
+        let mut chains: Vec<usize> = Vec::new();
+        let mut total = MAX_ROW_BYTES;
+        for stream in &self.streams {
+            let most = |of: &[usize]| stream.inputs.iter().map(|input| of[*input]).max().unwrap_or(0);
+            let width = match &stream.node {
+                Some(node) => node.width(most(&widths)),
+                None => Width { columns: stream.names.as_ref().map_or(message_columns, Vec::len), copied: 0 },
+            };
+            let passing = stream.passing_bytes.saturating_add(width.copied.saturating_mul(COLUMN_BYTES));
+            chains.push(most(&chains).saturating_add(passing));
+            widths.push(width.columns);
+            total = total.saturating_add(stream.resident_bytes);
+        }
+        let is_saved = |stream: &&Stream| stream.identity.is_some();
+        let snapshot = self.streams.iter().filter(is_saved).map(|stream| stream.memory_bytes).max();
+        let journals = if snapshot.is_some() { 2 * JOURNAL_BUDGET_BYTES } else { 0 };
+        let transient = chains.into_iter().chain(snapshot).max().unwrap_or(0);
+        total.saturating_add(journals).saturating_add(transient)
     }
 }

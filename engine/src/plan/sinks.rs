@@ -1,7 +1,7 @@
 //! Works out which streams each sink reads.
 
 use super::Stream;
-use super::graph::{empty_pattern, unknown_stream};
+use super::graph::{empty_pattern, table_as_stream, unknown_stream};
 use super::spec::{SinkSpec, is_pattern, matches_pattern};
 use crate::diagnostic::Diagnostic;
 use crate::report::{StreamId, StreamKind};
@@ -21,12 +21,13 @@ pub fn resolve(
             let by_pattern = is_pattern(&from.value);
             let fits = |stream: &Stream| {
                 matches_pattern(&from.value, &stream.name)
-                    && !(by_pattern && stream.kind == StreamKind::Events)
+                    && !(by_pattern && matches!(stream.kind, StreamKind::Events | StreamKind::Table))
             };
             let matches: Vec<_> = (0..streams.len()).filter(|id| fits(&streams[*id])).collect();
             match matches.is_empty() {
                 true if by_pattern => warnings.push(empty_pattern(from)),
                 true => return Err(unknown_stream(from, streams.iter().map(|stream| stream.name.as_str()))),
+                false if streams[matches[0]].kind == StreamKind::Table => return Err(table_as_stream(from)),
                 false => {}
             }
             let is_overridden =
@@ -52,7 +53,7 @@ fn warn_of_shared_retention(
         sinks.iter().zip(resolved).find(|(sink, (_, ids))| sink.retention.is_some() && ids.contains(&id))
     };
     for (id, rollup) in streams.iter().enumerate().filter(|(_, stream)| stream.kind == StreamKind::Rollup) {
-        if let (Some(input), Some((sink, _))) = (rollup.input, keeper(id))
+        if let (Some(input), Some((sink, _))) = (rollup.inputs.first().copied(), keeper(id))
             && keeper(input).is_some_and(|(other, _)| other.retention == sink.retention)
             && let Some(from) = sink.from.iter().find(|from| matches_pattern(&from.value, &rollup.name))
         {

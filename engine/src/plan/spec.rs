@@ -3,24 +3,45 @@
 //! The planner checks what needs the whole picture: names used twice, unknown streams, patterns,
 //! cycles, SQL, schemas, and caps that are too small.
 
-use crate::diagnostic::{Located, Place};
-use crate::time::TimeField;
+use std::any::Any;
+use std::sync::Arc;
 
-pub use weir_core::interval::Thresholds;
+use super::{NodePlan, Planner, Stream};
+use crate::config::item::{Item, Parsed, Section};
+use crate::diagnostic::{Diagnostic, Located, Place};
+use crate::report::StreamKind;
+use crate::time::{TimeField, TimeFormat};
 
 /// The built-in stream of link changes, breaches, limits and clock steps.
 pub const EVENTS_STREAM: &str = "weir_events";
 
-pub const DEFAULT_STATE_BYTES: usize = 1 << 20;
-pub const DEFAULT_LATE_TOLERANCE_MS: i64 = 2_000;
-pub const DEFAULT_MAX_FUTURE_MS: i64 = 60_000;
+const DEFAULT_MAX_FUTURE_MS: i64 = 60_000;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Default)]
 pub struct Spec {
     pub sources: Vec<SourceSpec>,
-    pub rules: Vec<RuleSpec>,
-    pub rollups: Vec<RollupSpec>,
+    /// In the order of [`crate::nodes::KINDS`].
+    pub nodes: Vec<Arc<dyn Definition>>,
     pub sinks: Vec<SinkSpec>,
+}
+
+/// A node as the config defines it.
+pub trait Definition: Any + Send + Sync {
+    /// The streams that it makes. `earlier` has the sources and the rules, for one that makes a stream
+    /// for each match of a pattern.
+    fn declare(&self, earlier: &[String], warnings: &mut Vec<Diagnostic>) -> Parsed<Vec<Declaration>>;
+
+    /// Plans one of them, and fills in what others must know of it. Its inputs have been planned.
+    fn plan(&self, stream: &mut Stream, planner: &mut Planner) -> Parsed<Arc<dyn NodePlan>>;
+}
+
+pub struct Declaration {
+    pub name: Located<String>,
+    pub kind: StreamKind,
+    /// The streams and patterns that it reads.
+    pub from: Vec<Located<String>>,
+    /// Names that are further inputs if they are streams, and are only looked up if they are tables.
+    pub joins: Vec<Located<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -34,81 +55,28 @@ pub struct SourceSpec {
     pub columns: Option<Vec<String>>,
 }
 
-/// A column and its type as written, such as `f64?`.
-pub type DeclaredColumn = (Located<String>, Located<String>);
+impl SourceSpec {
+    /// The keys that every source has.
+    pub const KEYS: &[&str] = &["type", "time_field", "time_format", "time_zone", "max_future"];
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct RuleSpec {
-    pub name: Located<String>,
-    /// The place covers the TOML string with its quotes.
-    pub sql: Located<String>,
-    pub memory_bytes: usize,
-    pub schema: Option<Located<Vec<DeclaredColumn>>>,
-    pub late_tolerance_ms: i64,
-    /// In event time, the silence after which windows close as if the clock had run on.
-    /// `idle_close = true` is 0.
-    pub idle_close_ms: Option<i64>,
-    pub max_wait_ms: Option<i64>,
-}
-
-impl RuleSpec {
-    /// A rule with the defaults of a config.
-    pub fn new(name: Located<String>, sql: Located<String>) -> RuleSpec {
-        RuleSpec {
-            name,
-            sql,
-            memory_bytes: DEFAULT_STATE_BYTES,
-            schema: None,
-            late_tolerance_ms: DEFAULT_LATE_TOLERANCE_MS,
-            idle_close_ms: None,
-            max_wait_ms: None,
+    pub fn read(section: &Section, columns: Option<Vec<String>>) -> Parsed<SourceSpec> {
+        let mut format = TimeFormat::default();
+        if let Some(item) = section.get("time_format") {
+            format = format.with_format(&item.text()?).map_err(|error| error.at(&item.place))?;
         }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Encoding {
-    None,
-    Bounds,
-    Arle,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct RollupSpec {
-    /// A stream or a pattern.
-    pub from: Located<String>,
-    pub target: Option<Located<String>>,
-    /// Above zero.
-    pub interval_ms: i64,
-    /// Above zero.
-    pub intervals: usize,
-    pub time_column: String,
-    pub value_column: String,
-    pub encoding: Encoding,
-    /// A percentage from 0 to 100.
-    pub tolerance: f64,
-    pub thresholds: Thresholds,
-    pub by: Vec<String>,
-    pub memory_bytes: usize,
-}
-
-impl RollupSpec {
-    /// A rollup with the defaults of a config.
-    pub fn new(from: Located<String>) -> RollupSpec {
-        RollupSpec {
-            from,
-            target: None,
-            interval_ms: 60_000,
-            intervals: 10,
-            time_column: "timestamp".into(),
-            value_column: "value".into(),
-            encoding: Encoding::None,
-            tolerance: 0.0,
-            thresholds: Thresholds::default(),
-            by: Vec::new(),
-            memory_bytes: DEFAULT_STATE_BYTES,
+        if let Some(item) = section.get("time_zone") {
+            format = format.with_zone(&item.text()?).map_err(|error| error.at(&item.place))?;
         }
+        let name = section.optional("time_field", Item::nonempty_text)?;
+        if name.is_none() {
+            section.refuse(&["time_format", "time_zone", "max_future"], "needs a `time_field`")?;
+        }
+        Ok(SourceSpec {
+            name: section.item.located_name()?,
+            time_field: name.map(|name| TimeField { name: name.as_str().into(), format }),
+            max_future_ms: section.or("max_future", DEFAULT_MAX_FUTURE_MS, Item::duration_ms)?,
+            columns,
+        })
     }
 }
 

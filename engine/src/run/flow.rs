@@ -1,59 +1,174 @@
-//! Passes rows from each stream to its readers, depth first, and keeps the counters.
+//! Passes rows from each stream to its readers, depth first, and keeps the watermarks.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use weir_core::digest;
-use weir_core::interval::Report;
 
-use super::{Meta, Output, Stamp};
+use super::Output;
 use crate::functions::Fault;
-use crate::nodes::rollup::run as rollup;
-use crate::nodes::rule::plan::expr::Figure;
-use crate::nodes::rule::run as rule;
-use crate::nodes::rule::run::context::{Incoming, Signal, Tally};
-use crate::nodes::rule::run::eval::Lookups;
-use crate::nodes::rule::run::node::{RollupNode, RuleNode, Shared};
-use crate::plan::{KEPT_REPORTS, Plan};
-use crate::report::{Event, EventKind, StreamCounters, StreamId, StreamKind};
+use crate::node::{Call, Due, Emit, Incoming, Meta, Node, Nodes, Signal, Stamp, Step, Tally};
+use crate::plan::{Plan, Stream};
+use crate::report::{Event, StreamCounters, StreamId, StreamKind};
+use crate::saved::journal::Unsaved;
 use crate::time::Now;
-use crate::value::{Row, Value};
+use crate::value::Row;
 
-/// A rule at its cap raises one event in this time, however many rows it affects.
-const LIMIT_EVENT_MS: i64 = 60_000;
 /// Events raised by the readers of `weir_events` wait until those are done.
 const MAX_QUEUED_EVENTS: usize = 1024;
 
-/// What makes a stream: an index into the plan's rules or rollups.
-pub enum Node {
-    Input,
-    Rule(usize, Box<RefCell<RuleNode>>),
-    Rollup(usize, Box<RefCell<RollupNode>>),
-}
-
-pub struct Stream {
-    pub node: Node,
-    readers: Vec<StreamId>,
-    /// Whether some reader has a window, or leads to one.
-    wants_boundaries: bool,
-    pub reads_events: bool,
+/// A stream while the engine runs.
+#[derive(Default)]
+pub struct Running {
+    pub node: Option<Box<dyn Node>>,
     pub counters: RefCell<StreamCounters>,
-    last_limit_event_ms: Cell<Option<i64>>,
+    pub last_limit_event_ms: Cell<Option<i64>>,
+    /// Whether it reads `weir_events`, directly or not.
+    pub reads_events: bool,
+    readers: Vec<Reader>,
+    /// Whether some reader has a window, or leads to one. Only then is the watermark kept.
+    feeds_window: bool,
+    /// Whether it or a stream before it has several inputs, so that a row may overtake results still to come.
+    follows_merge: bool,
+    /// As of the end of the node's last step. While the node emits it is therefore too low, which is safe.
+    watermark: Cell<Option<i64>>,
 }
 
-/// The streams form a forest, so no node is entered while it is already at work.
+#[derive(Clone, Copy)]
+struct Reader {
+    id: StreamId,
+    /// It merges this stream's event time into arrival time, so this stream's times mean nothing to it.
+    restamps: bool,
+    /// A boundary promises that no earlier row follows. Beside an input that has no boundaries, it cannot.
+    takes_boundaries: bool,
+}
+
+/// The streams form no cycle, so no node is given a step while it is taking one.
 pub struct Flow {
     pub plan: Arc<Plan>,
-    pub streams: Vec<Stream>,
+    pub streams: Vec<Running>,
     pub events: StreamId,
+    /// Counts the calls into the engine.
+    pub calls: u64,
+    pub unsaved: Unsaved,
     queued_events: RefCell<VecDeque<Event>>,
     /// How many readers of `weir_events` are at work.
     busy_with_events: Cell<usize>,
-    /// Counts the calls into the engine.
-    pub jump: u64,
-    pub has_changes: Cell<bool>,
-    pub unsaved_bytes: Cell<usize>,
+    /// The nodes that have had a row and are owed a `Step::Settle`.
+    unsettled: RefCell<Vec<StreamId>>,
+}
+
+impl Nodes for Flow {
+    fn node(&self, id: StreamId) -> Option<&dyn Node> {
+        self.streams[id].node.as_deref()
+    }
+}
+
+/// A node with no state. Its seed depends on its name, and not on its place in the config.
+pub fn start(stream: &Stream, seed: u64) -> Option<Box<dyn Node>> {
+    Some(stream.node.clone()?.start(digest::mix(seed, digest::of_bytes(stream.name.as_bytes()))))
+}
+
+fn restamps(input: &Stream, reader: &Stream) -> bool {
+    reader.inputs.len() > 1 && input.event_time && !reader.event_time
+}
+
+impl Flow {
+    pub fn new(plan: Arc<Plan>, seed: u64) -> Flow {
+        let planned = plan.streams();
+        let events = planned.iter().position(|stream| stream.kind == StreamKind::Events);
+        let events = events.expect("every plan has weir_events");
+        let mut streams: Vec<Running> = Vec::new();
+        for (id, stream) in planned.iter().enumerate() {
+            let inputs = || stream.inputs.iter().map(|input| &streams[*input]);
+            streams.push(Running {
+                node: start(stream, seed),
+                reads_events: id == events || inputs().any(|input| input.reads_events),
+                follows_merge: stream.inputs.len() > 1 || inputs().any(|input| input.follows_merge),
+                ..Running::default()
+            });
+        }
+        for (id, stream) in planned.iter().enumerate().rev() {
+            let leads_to_window = stream.has_window || streams[id].feeds_window;
+            for &input in &stream.inputs {
+                streams[input].feeds_window |= leads_to_window;
+            }
+        }
+        for id in reading_order(planned) {
+            let inputs = &planned[id].inputs;
+            let all_close = inputs.len() == 1 || inputs.iter().all(|input| planned[*input].closes.is_some());
+            for &input in inputs {
+                let restamps = restamps(&planned[input], &planned[id]);
+                streams[input].readers.push(Reader {
+                    id,
+                    restamps,
+                    takes_boundaries: all_close && !restamps,
+                });
+            }
+        }
+        Flow {
+            plan,
+            streams,
+            events,
+            calls: 0,
+            unsaved: Unsaved::default(),
+            queued_events: RefCell::default(),
+            busy_with_events: Cell::new(0),
+            unsettled: RefCell::default(),
+        }
+    }
+
+    /// The least time that a result still to come into a stream can have.
+    #[inline]
+    fn input_watermark(&self, id: StreamId) -> Option<i64> {
+        let planned = self.plan.streams();
+        let counted = planned[id].inputs.iter().filter(|input| !restamps(&planned[**input], &planned[id]));
+        counted.filter_map(|input| self.streams[*input].watermark.get()).min()
+    }
+
+    /// Brings a stream's watermark up to date, and says whether it has moved.
+    fn update_watermark(&self, id: StreamId) -> bool {
+        let stream = &self.streams[id];
+        let Some(node) = stream.node.as_ref().filter(|_| stream.feeds_window) else { return false };
+        let watermark = node.watermark(self.input_watermark(id));
+        stream.watermark.replace(watermark) != watermark
+    }
+
+    /// After a stream's state has been restored.
+    pub fn update_watermarks_from(&self, id: StreamId) {
+        if self.update_watermark(id) {
+            for reader in &self.streams[id].readers {
+                self.update_watermarks_from(reader.id);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn due(&self, id: StreamId, now: Now) -> Due {
+        self.node(id).map_or(Due::default(), |node| node.due(now, self.input_watermark(id)))
+    }
+}
+
+/// The order in which the readers of a stream get its row. `rollup()` gives a ring as it stood before that
+/// row, so those that look at a rollup come before those that feed one. Names settle the rest.
+fn reading_order(streams: &[Stream]) -> Vec<StreamId> {
+    let is_rollup = |id: StreamId| streams[id].kind == StreamKind::Rollup;
+    let mut feeds_rollup: Vec<bool> = (0..streams.len()).map(is_rollup).collect();
+    let mut leads_to_lookup: Vec<bool> =
+        streams.iter().map(|stream| stream.lookups.iter().copied().any(is_rollup)).collect();
+    for (id, stream) in streams.iter().enumerate().rev() {
+        for &input in &stream.inputs {
+            feeds_rollup[input] |= feeds_rollup[id];
+            leads_to_lookup[input] |= leads_to_lookup[id];
+        }
+    }
+    let mut order: Vec<StreamId> = (0..streams.len()).collect();
+    order.sort_by_key(|&id| {
+        let only_feeds = feeds_rollup[id] && !leads_to_lookup[id];
+        (is_rollup(id), feeds_rollup[id], only_feeds, &streams[id].name)
+    });
+    order
 }
 
 /// One call into the engine.
@@ -63,76 +178,41 @@ pub struct Pass<'a> {
     pub out: &'a mut dyn Output,
 }
 
-struct Rings<'a>(&'a Flow, i64);
-
-impl Lookups for Rings<'_> {
-    fn figure(&self, rollup: StreamId, figure: Figure, interval: u64, key: &[Value]) -> Value {
-        let Node::Rollup(index, node) = &self.0.streams[rollup].node else { return Value::Null };
-        node.borrow().rollup.figure(&self.0.plan.rollups[*index], figure, interval, key, self.1)
-    }
+/// What one node emits during a pass.
+struct Emitted<'p, 'a> {
+    pass: &'p mut Pass<'a>,
+    id: StreamId,
 }
 
-impl Flow {
-    pub fn new(plan: Arc<Plan>, seed: u64) -> Flow {
-        let events = plan.streams().iter().position(|stream| stream.kind == StreamKind::Events).unwrap_or(0);
-        let stream = |id| Stream {
-            node: Node::Input,
-            readers: Vec::new(),
-            wants_boundaries: false,
-            reads_events: plan.lineage(id).any(|id| id == events),
-            counters: RefCell::default(),
-            last_limit_event_ms: Cell::new(None),
-        };
-        let mut streams: Vec<_> = (0..plan.streams().len()).map(stream).collect();
-        // rollup() gives a ring as it stood before the current row, so rules that look come before rollups.
-        let mut turn = vec![(false, true); streams.len()];
-        for (index, rollup) in plan.rollups.iter().enumerate() {
-            streams[rollup.stream].node = Node::Rollup(index, Box::default());
-            plan.lineage(rollup.stream).for_each(|id| turn[id].0 = true);
+impl Emit for Emitted<'_, '_> {
+    fn signal(&mut self, signal: Signal) {
+        match signal {
+            Signal::Row { row, stamp, has_time } => self.pass.publish(self.id, row, stamp, has_time, None),
+            Signal::Boundary(end) => self.pass.publish_boundary(self.id, end),
         }
-        for (index, rule) in plan.rules.iter().enumerate() {
-            let planned = &plan.streams()[rule.stream];
-            let is_stateful = planned.memory_bytes > 0;
-            let seed = digest::mix(seed, digest::of_bytes(planned.name.as_bytes()));
-            streams[rule.stream].node =
-                Node::Rule(index, Box::new(RefCell::new(RuleNode::new(rule, is_stateful, seed))));
-            plan.lineage(rule.stream).for_each(|id| turn[id].1 &= rule.lookups.is_empty());
-            let has_window = rule.has_window();
-            plan.lineage(rule.stream).skip(1).for_each(|id| streams[id].wants_boundaries |= has_window);
-        }
-        let mut readers: Vec<_> = (0..streams.len()).collect();
-        readers.sort_by_key(|id| {
-            let stream = &plan.streams()[*id];
-            (stream.kind == StreamKind::Rollup, turn[*id].0, turn[*id].0 && turn[*id].1, &stream.name)
-        });
-        for id in readers {
-            plan.streams()[id].input.into_iter().for_each(|input| streams[input].readers.push(id));
-        }
-        let (queued_events, busy_with_events, has_changes, unsaved_bytes) = Default::default();
-        Flow { plan, streams, events, queued_events, busy_with_events, jump: 0, has_changes, unsaved_bytes }
     }
 
-    /// The least time that a row still to come into a stream can have.
-    #[inline]
-    pub fn input_hold(&self, stream: StreamId) -> Option<i64> {
-        let input = self.plan.streams()[stream].input?;
-        let Node::Rule(index, node) = &self.streams[input].node else { return None };
-        node.borrow().rule.hold(&self.plan.rules[*index], self.input_hold(input))
+    fn event(&mut self, event: Event) {
+        self.pass.raise(event);
     }
 }
 
 impl Pass<'_> {
-    /// Sends a stream's row or boundary to the output and to its readers.
+    /// Sends a stream's row to the output and to its readers.
     #[inline(always)]
-    pub fn publish(&mut self, id: StreamId, signal: Signal, meta: Option<&Meta>) {
-        let stream = &self.flow.streams[id];
-        match signal {
-            Signal::Row { row, stamp, .. } => self.output(id, stamp, row),
-            Signal::Boundary(_) if !stream.wants_boundaries => return,
-            Signal::Boundary(_) => {}
+    pub fn publish(&mut self, id: StreamId, row: &Row, stamp: Stamp, has_time: bool, meta: Option<&Meta>) {
+        self.output(id, stamp, row);
+        let incoming =
+            Incoming { row, stream: Some(&self.flow.plan.streams()[id].name), meta, stamp, has_time };
+        for reader in &self.flow.streams[id].readers {
+            self.deliver(*reader, &incoming);
         }
-        for reader in &stream.readers {
-            self.deliver(*reader, signal, meta);
+    }
+
+    fn publish_boundary(&mut self, id: StreamId, end: i64) {
+        let stream = &self.flow.streams[id];
+        for reader in stream.readers.iter().filter(|reader| stream.feeds_window && reader.takes_boundaries) {
+            self.step(reader.id, Step::Boundary(end));
         }
     }
 
@@ -145,164 +225,61 @@ impl Pass<'_> {
     }
 
     #[inline(always)]
-    fn deliver(&mut self, id: StreamId, signal: Signal, meta: Option<&Meta>) {
-        let stream = &self.flow.streams[id];
-        stream.counters.borrow_mut().rows_in += u64::from(matches!(signal, Signal::Row { .. }));
-        match (&stream.node, signal) {
-            (Node::Rule(..), Signal::Row { row, stamp, has_time }) => {
-                self.run_rule(id, rule::Step::Row, Some(&Incoming { row, meta, stamp, has_time }));
-            }
-            (Node::Rule(..), Signal::Boundary(end)) => self.step_rule(id, rule::Step::Boundary(end)),
-            (Node::Rollup(..), Signal::Row { row, stamp, .. }) => self.roll_up(id, row, stamp),
-            _ => {}
+    fn deliver(&mut self, reader: Reader, incoming: &Incoming) {
+        self.flow.streams[reader.id].counters.borrow_mut().rows_in += 1;
+        if reader.restamps {
+            let restamped = Incoming { stamp: Stamp::of_arrival(self.now), has_time: true, ..*incoming };
+            self.step(reader.id, Step::Row(&restamped));
+        } else {
+            self.step(reader.id, Step::Row(incoming));
         }
     }
 
     #[inline(never)]
-    fn roll_up(&mut self, id: StreamId, row: &Row, stamp: Stamp) {
-        let Node::Rollup(index, node) = &self.flow.streams[id].node else { return };
-        let rollup = &self.flow.plan.rollups[*index];
-        let Some(step) = node.borrow_mut().rollup.read(rollup, row, stamp.ms) else { return };
-        if let rollup::Step::Reading { value: None, .. } = step {
-            let found = row.get(&rollup.value_column).filter(|value| !value.is_null());
-            self.skipped(
-                id,
-                1,
-                Fault::new(format_args!(
-                    "it cannot use {}",
-                    found.map_or("NaN or infinity".into(), Fault::show)
-                )),
-            );
-        }
-        // What closes on the wall clock stays in the period that it summarises, though it comes just after.
-        self.step_rollup_at(id, step, if rollup.reads_summaries { stamp.ms } else { self.now.wall_ms });
-    }
-
-    pub fn step_rule(&mut self, id: StreamId, step: rule::Step) {
-        self.run_rule(id, step, None);
-    }
-
-    #[inline(never)]
-    fn run_rule(&mut self, id: StreamId, step: rule::Step, incoming: Option<&Incoming>) {
-        let (flow, stream) = (self.flow, &self.flow.streams[id]);
-        let Node::Rule(index, node) = &stream.node else { return };
-        let shared = Shared {
-            now: self.now,
-            jump: flow.jump,
-            lookups: &Rings(flow, self.now.wall_ms),
-            unsaved_bytes: &flow.unsaved_bytes,
-        };
-        let mut node = node.borrow_mut();
-        flow.has_changes.update(|changed| changed || node.journal.is_some());
+    pub fn step(&mut self, id: StreamId, step: Step) {
+        let flow = self.flow;
+        let stream = &flow.streams[id];
+        let node = stream.node.as_ref().expect("only a node is given steps");
+        let is_timer = matches!(step, Step::Tick | Step::Realign);
+        let watermark = if is_timer || stream.follows_merge { flow.input_watermark(id) } else { None };
+        let call = Call { now: self.now, number: flow.calls, watermark, unsaved: &flow.unsaved, nodes: flow };
+        let mut tally = Tally::default();
         flow.busy_with_events.update(|busy| busy + usize::from(stream.reads_events));
-        let tally = node.step(&flow.plan.rules[*index], (step, incoming), &shared, &mut |signal| {
-            self.publish(id, signal, None)
-        });
+        node.step(step, &call, &mut Emitted { pass: self, id }, &mut tally);
+        if stream.feeds_window {
+            self.pass_watermark_on(id);
+        }
         flow.busy_with_events.update(|busy| busy - usize::from(stream.reads_events));
-        let invalid = node.take_invalid();
-        drop(node);
-        invalid.into_iter().for_each(|(count, fault)| self.skipped(id, count, fault));
+        if flow.plan.streams()[id].settles && matches!(step, Step::Row(_)) {
+            let mut unsettled = flow.unsettled.borrow_mut();
+            if !unsettled.contains(&id) {
+                unsettled.push(id);
+            }
+        }
         if !tally.is_clean() {
             self.count(id, tally);
         }
     }
 
-    pub fn step_rollup(&mut self, id: StreamId, step: rollup::Step) {
-        self.step_rollup_at(id, step, self.now.wall_ms);
-    }
-
-    #[inline(never)]
-    fn step_rollup_at(&mut self, id: StreamId, step: rollup::Step, wall_ms: i64) {
-        let flow = self.flow;
-        let Node::Rollup(index, node) = &flow.streams[id].node else { return };
-        let (plan, mut state) = (&flow.plan.rollups[*index], node.borrow_mut());
-        let open_until = state.rollup.deadline(plan);
-        let losses = state.step(plan, step, Now { wall_ms, ..self.now }, &flow.unsaved_bytes);
-        let (closed_at, unsynced) = (open_until.filter(|end| *end <= wall_ms), state.rollup.unsynced);
-        let (mut reports, mut row) =
-            (std::mem::take(&mut state.rollup.reports), std::mem::take(&mut state.row));
-        drop(state);
-        flow.has_changes.set(true);
-        for (key, report) in reports.drain(..) {
-            match report {
-                Report::Summary(ms, summary) => {
-                    rollup::fill_row(&mut row, plan, &key, &summary);
-                    self.publish(
-                        id,
-                        Signal::Row { row: &row, stamp: Stamp { ms, unsynced }, has_time: true },
-                        None,
-                    );
-                }
-                Report::Breach(breach) => {
-                    self.raise(rollup::breach_event(plan, &flow.plan.streams()[id].name, &key, breach))
-                }
+    fn pass_watermark_on(&mut self, id: StreamId) {
+        if !self.flow.update_watermark(id) {
+            return;
+        }
+        for reader in &self.flow.streams[id].readers {
+            if self.flow.streams[reader.id].follows_merge {
+                self.step(reader.id, Step::Watermark);
+            } else {
+                self.pass_watermark_on(reader.id);
             }
         }
-        closed_at.into_iter().for_each(|end| self.publish(id, Signal::Boundary(end), None));
-        reports.shrink_to(KEPT_REPORTS);
-        row.clear();
-        let mut state = node.borrow_mut();
-        (state.rollup.reports, state.row) = (reports, row);
-        drop(state);
-        if losses != Default::default() {
-            self.count(id, Tally { losses, ..Tally::default() });
-        }
     }
 
-    #[cold]
-    fn skipped(&mut self, id: StreamId, count: u64, fault: Fault) {
-        self.flow.streams[id].counters.borrow_mut().invalid_values += count;
-        self.out.trouble(id, &format_args!("a value was skipped: {fault}"));
-    }
-
-    #[cold]
-    pub fn count(&mut self, id: StreamId, tally: Tally) {
-        let (stream, Tally { losses, .. }) = (&self.flow.streams[id], &tally);
-        let mut counters = stream.counters.borrow_mut();
-        counters.failed += tally.failed;
-        counters.late += tally.late;
-        counters.evicted_keys += losses.keys;
-        counters.dropped_values += losses.values;
-        counters.released_early += tally.released_early;
-        counters.waits_expired += tally.waits_expired;
-        counters.clock_resets += tally.clock_resets;
-        counters.skipped_windows += losses.empty_results;
-        if let Some(fault) = &tally.last_fault {
-            counters.last_failure = Some(crate::diagnostic::abridged(&fault.to_string(), 200));
-            self.out.trouble(id, fault);
-        }
-        drop(counters);
-        if tally.late > 0 {
-            self.out.trouble(id, &"a row came after its windows had closed, and was dropped");
-        }
-        if tally.clock_resets > 0 {
-            self.out
-                .trouble(id, &"a wrong time had set its clock ahead, so its windows closed and start afresh");
-        }
-        if losses.empty_results > 0 {
-            self.out.trouble(
-                id,
-                &format_args!("time jumped ahead, and {} empty results were left out", losses.empty_results),
-            );
-        }
-        let policies = [
-            (losses.keys, "memory cap reached: the least recently used key was evicted"),
-            (losses.values, "memory cap reached: the oldest values were dropped"),
-            (
-                tally.released_early,
-                "memory cap reached: the oldest lead() row was released with its defaults",
-            ),
-        ];
-        let Some((_, detail)) = policies.into_iter().find(|(count, _)| *count > 0) else { return };
-        self.out.trouble(id, &detail);
-        if stream.last_limit_event_ms.get().is_none_or(|last| self.now.monotonic_ms - last >= LIMIT_EVENT_MS)
-        {
-            stream.last_limit_event_ms.set(Some(self.now.monotonic_ms));
-            let planned = &self.flow.plan.streams()[id];
-            self.raise(Event {
-                limit: Some(planned.memory_bytes as f64),
-                ..Event::new(EventKind::Limit, planned.name.clone(), detail)
-            });
+    /// Ends the work that one source row, or the timers of one instant, have caused.
+    #[inline]
+    pub fn settle(&mut self) {
+        self.send_events();
+        while let Some(id) = { self.flow.unsettled.borrow_mut().pop() } {
+            self.step(id, Step::Settle);
         }
     }
 
@@ -327,17 +304,29 @@ impl Pass<'_> {
         while flow.busy_with_events.get() == 0
             && let Some(event) = { flow.queued_events.borrow_mut().pop_front() }
         {
-            let (row, stamp) = (&event.to_row(), Stamp { ms: self.now.wall_ms, unsynced: !self.now.synced });
-            let subject = flow.plan.stream(&event.name);
-            flow.busy_with_events.set(1);
-            self.output(flow.events, stamp, row);
-            // No event goes back to the reader that it is about, or to one that feeds it.
-            for reader in &flow.streams[flow.events].readers {
-                if subject.is_none_or(|subject| flow.plan.lineage(subject).all(|id| id != *reader)) {
-                    self.deliver(*reader, Signal::Row { row, stamp, has_time: true }, None);
-                }
-            }
-            flow.busy_with_events.set(0);
+            self.send_event(&event);
         }
+    }
+
+    #[inline(never)]
+    fn send_event(&mut self, event: &Event) {
+        let flow = self.flow;
+        let incoming = Incoming {
+            row: &event.to_row(),
+            stream: Some(&flow.plan.streams()[flow.events].name),
+            meta: None,
+            stamp: Stamp::of_arrival(self.now),
+            has_time: true,
+        };
+        // No event goes back to the reader that it is about, or to one that feeds it.
+        let spared = flow.plan.stream(&event.name).map_or(Vec::new(), |subject| flow.plan.upstream(subject));
+        flow.busy_with_events.set(1);
+        self.output(flow.events, incoming.stamp, incoming.row);
+        for reader in &flow.streams[flow.events].readers {
+            if !spared.contains(&reader.id) {
+                self.deliver(*reader, &incoming);
+            }
+        }
+        flow.busy_with_events.set(0);
     }
 }

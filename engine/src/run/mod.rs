@@ -1,67 +1,26 @@
 //! The synchronous engine: rows and time in, rows and the next deadline out.
-//!
-//! It has no I/O and reads no clock, so `run`, `query`, `replay` and the tests all drive the same code.
 
 mod flow;
+mod troubles;
 
 use std::fmt::Display;
-use std::ops::Range;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use self::flow::{Flow, Node, Pass};
+use self::flow::{Flow, Pass};
 use crate::functions::Fault;
-use crate::nodes::rule::run::context::{Signal, Tally};
-use crate::nodes::rule::run::stage::{Due, earlier};
-use crate::plan::{JOURNAL_BUDGET_BYTES, Plan};
-use crate::report::{Event, RollupView, StreamCounters, StreamId};
+use crate::node::{Due, Node, Nodes, Step, Tally};
+pub use crate::node::{Meta, Stamp};
+use crate::plan::Plan;
+use crate::report::{Event, StreamCounters, StreamId, StreamKind};
 use crate::saved::identity::Identity;
-use crate::saved::journal::{Replay, Unreadable};
+pub use crate::saved::journal::Record;
+use crate::saved::journal::{JOURNAL_BUDGET_BYTES, Replay, Unreadable};
 use crate::time::{Now, format_iso};
-use crate::value::{Row, Value};
-
-use crate::nodes::rollup::run as rollup;
-use crate::nodes::rule::run::{self as rule, node, windowing};
-use crate::saved::journal;
+use crate::value::Row;
 
 const END_OF_1970_MS: i64 = 365 * 24 * 3_600_000;
-
-/// Where a row came from, for `meta()`.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Meta<'a> {
-    pub topic: &'a str,
-    pub qos: u8,
-    pub message_id: u16,
-    pub retain: bool,
-}
-
-impl Meta<'_> {
-    /// One key, or all of them as an object.
-    pub fn get(&self, key: Option<&str>) -> Value {
-        match key {
-            Some("topic") => Value::text(self.topic),
-            Some("qos") => Value::exact(self.qos),
-            Some("messageId") => Value::exact(self.message_id),
-            Some("retain") => Value::Bool(self.retain),
-            Some(_) => Value::Null,
-            None => Value::object(
-                ["topic", "qos", "messageId", "retain"]
-                    .map(|key| (key, self.get(Some(key))))
-                    .into_iter()
-                    .collect(),
-            ),
-        }
-    }
-}
-
-/// When a row belongs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Stamp {
-    pub ms: i64,
-    /// It came from a clock that was not yet synchronised.
-    pub unsynced: bool,
-}
+/// Windows that give empty results always have a next timer, so a long gap in virtual time is cut short.
+const MAX_TIMERS_IN_A_GAP: u32 = 20_000;
 
 /// Receives what the engine produces.
 pub trait Output {
@@ -73,64 +32,64 @@ pub trait Output {
     fn doubt(&mut self, _stream: StreamId, _message: &dyn Display) {}
 }
 
-/// Names the state of one rule or rollup.
+/// Names the state of one node.
 #[derive(Clone, Copy)]
 pub struct StateId<'a> {
     pub stream: &'a str,
     pub identity: &'a Identity,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Record<'a> {
-    /// Replaces everything stored for this state.
-    Snapshot(&'a [u8]),
-    /// Follows what is stored. The first record of a state is always a snapshot.
-    Journal(&'a [u8]),
-}
-
+/// Runs a plan. It has no I/O and reads no clock, so `run`, `query`, `replay` and the tests all drive this.
+///
+/// **Call order.** To continue from saved state, [`restore`](Self::restore) every record and then
+/// [`realign`](Self::realign), before anything else. Then [`push`](Self::push) rows, and [`tick`](Self::tick)
+/// when [`next_deadline_ms`](Self::next_deadline_ms) says. [`save`](Self::save) may come between any two calls.
+/// [`finish`](Self::finish) ends a finite input.
+///
+/// **Time.** The monotonic clock must never go back. The wall clock is taken never to go back either, except
+/// in `realign`. Timers that are due fire before the row of the same instant.
+///
+/// **Output.** All that a call causes has reached the [`Output`] when it returns. The same calls give the same
+/// output, whatever the order of the config's parts. The rows so far and the records of a `save` belong in
+/// one commit. If that fails, this engine must be thrown away, and a new one restored.
+///
+/// **Memory.** It takes at most [`Plan::working_bytes`] and each stream's `memory_bytes`, provided that the
+/// caller saves when [`wants_save`](Self::wants_save) asks.
 pub struct Engine {
     flow: Flow,
     seed: u64,
-    /// The streams that have timers, each after its input.
+    /// The nodes that have a clock, in the order in which timers of one instant fire.
     timed: Vec<StreamId>,
     /// For each source, those of `timed` whose timers one of its rows can move.
     timed_by: Vec<Vec<StreamId>>,
-    /// No timer is due before this. Its running time is that of the monotonic clock.
+    /// No timer is due before this.
     due: Due,
-    /// Between steps that are announced, the wall clock is taken never to go back.
     wall_ms: i64,
 }
 
 impl Engine {
     /// `seed` starts `newuuid()` and `rand()` in rules that have no saved state.
     pub fn new(plan: Arc<Plan>, seed: u64) -> Engine {
-        let rules = plan
-            .rules
-            .iter()
-            .filter(|rule| rule.stages.iter().any(|stage| stage.needs_time() || !stage.leads.is_empty()));
-        let mut timed: Vec<_> =
-            rules.map(|rule| rule.stream).chain(plan.rollups.iter().map(|rollup| rollup.stream)).collect();
-        // Timers of one instant fire in an order that the config's own order has no part in. Among
-        // streams of one depth, those that read a rollup come last, so that they see what has just closed.
-        let reads_rollups = |id| plan.rules.iter().any(|rule| rule.stream == id && !rule.lookups.is_empty());
-        timed.sort_by_cached_key(|id| {
-            (plan.lineage(*id).count(), reads_rollups(*id), &plan.streams()[*id].name)
-        });
         let flow = Flow::new(plan, seed);
-        let never_due: Vec<_> =
-            flow.plan.rules.iter().filter(|rule| !rule.has_timers()).map(|rule| rule.stream).collect();
-        let moved_by = |source: StreamId| match flow.streams[source].node {
-            Node::Input => timed
-                .iter()
-                .copied()
-                .filter(|id| {
-                    !never_due.contains(id)
-                        && flow.plan.lineage(*id).any(|id| id == source || id == flow.events)
-                })
-                .collect(),
-            _ => Vec::new(),
-        };
-        let timed_by = (0..flow.streams.len()).map(moved_by).collect();
+        let streams = flow.plan.streams();
+        let mut timed: Vec<StreamId> = (0..streams.len()).filter(|id| streams[*id].has_clock).collect();
+        // Among nodes of one depth, those that read a rollup come last, so that they see what has just closed.
+        timed.sort_by_key(|id| {
+            let stream = &streams[*id];
+            let reads_rollup = stream.lookups.iter().any(|other| streams[*other].kind == StreamKind::Rollup);
+            (stream.depth, reads_rollup, &stream.name)
+        });
+        let mut timed_by = vec![Vec::new(); streams.len()];
+        for &id in timed.iter().filter(|id| streams[**id].has_timers) {
+            // Any row may raise an event.
+            let moved_by = match flow.streams[id].reads_events {
+                true => (0..streams.len()).collect(),
+                false => flow.plan.upstream(id),
+            };
+            for source in moved_by.into_iter().filter(|source| streams[*source].node.is_none()) {
+                timed_by[source].push(id);
+            }
+        }
         Engine { flow, seed, timed, timed_by, due: Due::default(), wall_ms: i64::MIN }
     }
 
@@ -138,23 +97,23 @@ impl Engine {
     #[inline]
     pub fn push(&mut self, source: StreamId, row: &Row, meta: Option<&Meta>, now: Now, out: &mut dyn Output) {
         let now = self.catch_up(now, out);
+        let planned = &self.flow.plan.streams()[source];
         let mut counters = self.flow.streams[source].counters.borrow_mut();
         counters.rows_in += 1;
         if !row.not_finite().is_empty() {
             counters.invalid_values += row.not_finite().len() as u64;
             out.doubt(source, &"a value is NaN or infinite, and became null");
         }
-        let (mut stamp, mut has_time) = (Stamp { ms: now.wall_ms, unsynced: !now.synced }, true);
-        if let Some((field, max_future_ms)) = &self.flow.plan.streams()[source].timing {
+        let mut stamp = Stamp::of_arrival(now);
+        let mut has_time = true;
+        if let (Some(field), Some(max_future_ms)) = (&planned.time_field, planned.max_future_ms) {
             match field.read(row) {
-                Some(ms) if now.synced && ms > now.wall_ms.saturating_add(*max_future_ms) => {
+                Some(ms) if now.synced && ms > now.wall_ms.saturating_add(max_future_ms) => {
                     counters.future += 1;
+                    let date = format_iso(ms);
                     return out.trouble(
                         source,
-                        &format_args!(
-                            "a row dated {} is over max_future ahead, and was set aside",
-                            format_iso(ms)
-                        ),
+                        &format_args!("a row dated {date} is over max_future ahead, and was set aside"),
                     );
                 }
                 Some(ms) => {
@@ -173,7 +132,8 @@ impl Engine {
         }
         drop(counters);
         let mut pass = Pass { flow: &self.flow, now, out };
-        pass.publish(source, Signal::Row { row, stamp, has_time }, meta);
+        pass.publish(source, row, stamp, has_time, meta);
+        pass.settle();
         self.note_timers(source, now);
     }
 
@@ -187,7 +147,9 @@ impl Engine {
     /// Adds a row to `weir_events`.
     pub fn event(&mut self, event: &Event, now: Now, out: &mut dyn Output) {
         let now = self.catch_up(now, out);
-        Pass { flow: &self.flow, now, out }.raise(event.clone());
+        let mut pass = Pass { flow: &self.flow, now, out };
+        pass.raise(event.clone());
+        pass.settle();
         self.note_timers(self.flow.events, now);
     }
 
@@ -198,25 +160,14 @@ impl Engine {
 
     /// Milliseconds from `now` until `tick` may have work, if it ever will without input.
     pub fn next_deadline_ms(&self, now: Now) -> Option<u64> {
-        wait_ms(self.due, now)
+        self.due.wait_ms(now)
     }
 
-    /// Realigns after the wall clock has stepped, or after downtime: call it once after restoring at
-    /// start. The caller sends the `clock_step` event.
+    /// Follows a step of the wall clock, or downtime. The caller sends the `clock_step` event.
     pub fn realign(&mut self, now: Now, out: &mut dyn Output) {
         self.wall_ms = now.wall_ms;
-        self.flow.jump += 1;
-        self.sweep(now, out, |pass, id| match &pass.flow.streams[id].node {
-            Node::Rule(index, node)
-                if !pass.flow.plan.rules[*index].event_time && !node.borrow().is_fresh() =>
-            {
-                pass.step_rule(id, rule::Step::Realign { hold: pass.flow.input_hold(id) });
-            }
-            Node::Rollup(_, node) if !node.borrow().journal.is_fresh() => {
-                pass.step_rollup(id, rollup::Step::Realign)
-            }
-            _ => {}
-        });
+        self.flow.calls += 1;
+        self.sweep(now, out, |pass, id| pass.step(id, Step::Realign));
     }
 
     /// Ends a finite input: waiting rows leave with their defaults, and open time windows close.
@@ -224,13 +175,9 @@ impl Engine {
         let now = self.catch_up(now, out);
         // Readers of events come last, because the others may still raise some.
         self.timed.sort_by_key(|id| self.flow.streams[*id].reads_events);
-        self.sweep(now, out, |pass, id| match &pass.flow.streams[id].node {
-            Node::Rollup(index, node) => {
-                let deadline = node.borrow().rollup.deadline(&pass.flow.plan.rollups[*index]);
-                let now = Now { wall_ms: deadline.unwrap_or(now.wall_ms), ..now };
-                Pass { flow: pass.flow, now, out: pass.out }.step_rollup(id, rollup::Step::Tick);
-            }
-            _ => pass.step_rule(id, rule::Step::Finish),
+        self.sweep(now, out, |pass, id| {
+            let wall_ms = pass.flow.node(id).and_then(Node::finishes_at).unwrap_or(now.wall_ms);
+            Pass { flow: pass.flow, now: Now { wall_ms, ..now }, out: pass.out }.step(id, Step::Finish);
         });
     }
 
@@ -242,15 +189,14 @@ impl Engine {
         out: &mut O,
         mut reach: impl FnMut(i64, &mut O),
     ) {
-        self.flow.jump += 1;
+        self.flow.calls += 1;
         let mut now_ms = from_ms;
-        // Windows that give empty results always have a next timer, so a long gap is cut short.
-        for _ in 0..2 * windowing::MAX_EMPTY_RESULTS {
-            let timer = self
-                .next_deadline_ms(Now::virtual_at(now_ms))
-                .map(|wait| now_ms.saturating_add_unsigned(wait.max(1)));
-            let Some(timer) = timer.filter(|timer| *timer < to_ms) else { break };
-            now_ms = timer;
+        for _ in 0..MAX_TIMERS_IN_A_GAP {
+            let Some(wait_ms) = self.next_deadline_ms(Now::virtual_at(now_ms)) else { break };
+            now_ms = now_ms.saturating_add_unsigned(wait_ms.max(1));
+            if now_ms >= to_ms {
+                break;
+            }
             reach(now_ms, out);
             self.fire_timers(Now::virtual_at(now_ms), out);
         }
@@ -260,7 +206,7 @@ impl Engine {
 
     #[inline]
     fn catch_up(&mut self, now: Now, out: &mut dyn Output) -> Now {
-        self.flow.jump += 1;
+        self.flow.calls += 1;
         self.fire_timers(now, out)
     }
 
@@ -268,11 +214,11 @@ impl Engine {
     fn fire_timers(&mut self, now: Now, out: &mut dyn Output) -> Now {
         self.wall_ms = self.wall_ms.max(now.wall_ms);
         let now = Now { wall_ms: self.wall_ms, ..now };
-        if wait_ms(self.due, now) == Some(0) {
-            self.sweep(now, out, |pass, id| match pass.flow.streams[id].node {
-                _ if wait_ms(due_of(pass.flow, id, now), now) != Some(0) => {}
-                Node::Rollup(..) => pass.step_rollup(id, rollup::Step::Tick),
-                _ => pass.step_rule(id, rule::Step::Tick { hold: pass.flow.input_hold(id) }),
+        if self.due.wait_ms(now) == Some(0) {
+            self.sweep(now, out, |pass, id| {
+                if pass.flow.due(id, now).wait_ms(now) == Some(0) {
+                    pass.step(id, Step::Tick);
+                }
             });
         }
         now
@@ -285,94 +231,73 @@ impl Engine {
             visit(&mut pass, *id);
             pass.send_events();
         }
-        self.due =
-            self.timed.iter().fold(Due::default(), |due, id| due.or_earlier(due_of(&self.flow, *id, now)));
+        pass.settle();
+        let timers = self.timed.iter().map(|id| self.flow.due(*id, now));
+        self.due = timers.fold(Due::default(), Due::or_earlier);
     }
 
     #[inline]
     fn note_timers(&mut self, source: StreamId, now: Now) {
         for id in &self.timed_by[source] {
-            self.due = self.due.or_earlier(due_of(&self.flow, *id, now));
+            self.due = self.due.or_earlier(self.flow.due(*id, now));
         }
     }
 
     /// Whether any state has changed since `save`.
     pub fn has_changes(&self) -> bool {
-        self.flow.has_changes.get()
+        self.flow.unsaved.has_changes.get()
     }
 
     /// Whether the unsaved journals have reached their budget, so that a commit should start.
     pub fn wants_save(&self) -> bool {
-        self.flow.unsaved_bytes.get() >= JOURNAL_BUDGET_BYTES
+        self.flow.unsaved.bytes.get() >= JOURNAL_BUDGET_BYTES
     }
 
     /// Hands over what has changed. With `whole`, every state that has a journal becomes a snapshot.
-    /// If the commit then fails, build a new engine from the store.
     pub fn save<E>(
         &mut self,
         whole: bool,
         write: &mut dyn FnMut(StateId, Record) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.flow.has_changes.set(false);
-        self.flow.unsaved_bytes.set(0);
-        for (id, stream) in self.flow.streams.iter().enumerate() {
-            let Some(state) = self.state_id(id) else { continue };
-            let write = &mut |record: Record| write(state, record);
-            match &stream.node {
-                Node::Rule(index, node) => {
-                    node.borrow_mut().save(&self.flow.plan.rules[*index], whole, write)?
-                }
-                Node::Rollup(_, node) => node.borrow_mut().save(whole, write)?,
-                Node::Input => {}
-            }
+        self.flow.unsaved = Default::default();
+        for (planned, stream) in self.flow.plan.streams().iter().zip(&self.flow.streams) {
+            let (Some(identity), Some(node)) = (&planned.identity, &stream.node) else { continue };
+            let mut outcome = Ok(());
+            node.save(whole, &mut |record| {
+                outcome = write(StateId { stream: &planned.name, identity }, record)
+            });
+            outcome?;
         }
         Ok(())
     }
 
-    fn state_id(&self, id: StreamId) -> Option<StateId<'_>> {
-        let (plan, stream) = (&self.flow.plan, &self.flow.plan.streams()[id]);
-        let identity = match self.flow.streams[id].node {
-            Node::Rule(index, _) if stream.memory_bytes > 0 => &plan.rules[index].identity,
-            Node::Rollup(index, _) => &plan.rollups[index].identity,
-            _ => return None,
-        };
-        Some(StateId { stream: &stream.name, identity })
-    }
-
-    /// The states that this plan has. Stored state under any other id is stale.
+    /// The states that this plan has.
     pub fn state_ids(&self) -> Vec<StateId<'_>> {
-        (0..self.flow.streams.len()).filter_map(|id| self.state_id(id)).collect()
+        let streams = self.flow.plan.streams().iter();
+        streams
+            .filter_map(|stream| Some(StateId { stream: &stream.name, identity: stream.identity.as_ref()? }))
+            .collect()
     }
 
     /// Takes back a saved record: the snapshot, then each journal in order. After an error that
     /// stream starts afresh, and its further records must be skipped.
     pub fn restore(&mut self, stream: &str, record: Record) -> Result<Replay, Unreadable> {
-        let plan = &self.flow.plan;
+        let id = self.flow.plan.stream(stream).ok_or(Unreadable::Misfit)?;
+        let outcome = self.flow.node(id).ok_or(Unreadable::Misfit)?.restore(record);
+        if outcome.is_err() {
+            self.flow.streams[id].node = flow::start(&self.flow.plan.streams()[id], self.seed);
+        }
+        self.flow.update_watermarks_from(id);
         // The next call looks at every timer.
         self.due = Due { wall_ms: Some(i64::MIN), running_ms: None };
-        match plan.stream(stream).map(|id| &self.flow.streams[id].node) {
-            Some(Node::Rule(index, node)) => {
-                let (plan, mut node) = (&plan.rules[*index], node.borrow_mut());
-                node.restore(plan, record)
-                    .inspect_err(|_| *node = node::RuleNode::new(plan, node.journal.is_some(), self.seed))
-            }
-            Some(Node::Rollup(index, node)) => {
-                let mut node = node.borrow_mut();
-                node.restore(&plan.rollups[*index], record).inspect_err(|_| *node = Default::default())
-            }
-            _ => Err(Unreadable::Misfit),
-        }
+        outcome
     }
 
     /// Has the next save write a snapshot of a restored stream, in place of all that is stored for it.
     pub fn supersede(&mut self, stream: &str) {
-        self.flow.has_changes.set(true);
-        match self.flow.plan.stream(stream).map(|id| &self.flow.streams[id].node) {
-            Some(Node::Rule(_, node)) => {
-                node.borrow_mut().journal.iter_mut().for_each(journal::Journal::supersede)
-            }
-            Some(Node::Rollup(_, node)) => node.borrow_mut().journal.supersede(),
-            _ => {}
+        if let Some(node) = self.flow.plan.stream(stream).and_then(|id| self.flow.node(id)) {
+            node.supersede();
+            self.flow.unsaved.has_changes.set(true);
         }
     }
 
@@ -389,38 +314,11 @@ impl Engine {
 
     /// What a stream's state takes now, out of its `memory_bytes`.
     pub fn state_bytes(&self, stream: StreamId) -> usize {
-        match &self.flow.streams[stream].node {
-            Node::Rule(_, node) => node.borrow().rule.heap_bytes(),
-            Node::Rollup(_, node) => node.borrow().rollup.heap_bytes(),
-            Node::Input => 0,
-        }
+        self.flow.node(stream).map_or(0, Node::state_bytes)
     }
 
-    /// A rollup's view with the rings of one page of its keys, in key order. `None` for other streams.
-    pub fn rollup_view(&self, stream: StreamId, keys: Range<usize>, now: Now) -> Option<RollupView> {
-        let Node::Rollup(index, node) = &self.flow.streams[stream].node else { return None };
-        Some(node.borrow().rollup.view(&self.flow.plan, &self.flow.plan.rollups[*index], keys, now.wall_ms))
+    /// The node of a stream, if it is of this kind. Views of a node's state start here.
+    pub fn node<T: Node>(&self, stream: StreamId) -> Option<&T> {
+        (&self.flow as &dyn Nodes).get(stream)
     }
-}
-
-#[inline]
-fn due_of(flow: &Flow, id: StreamId, now: Now) -> Due {
-    match &flow.streams[id].node {
-        Node::Rule(index, node) => {
-            let node = node.borrow();
-            let due = node.rule.due(&flow.plan.rules[*index], flow.input_hold(id));
-            Due { running_ms: due.running_ms.map(|ms| ms.saturating_sub(node.offset_ms(now))), ..due }
-        }
-        Node::Rollup(index, node) => {
-            Due { wall_ms: node.borrow().rollup.deadline(&flow.plan.rollups[*index]), running_ms: None }
-        }
-        Node::Input => Due::default(),
-    }
-}
-
-#[inline]
-fn wait_ms(due: Due, now: Now) -> Option<u64> {
-    let until = |due: Option<i64>, now: i64| due.map(|due| due.saturating_sub(now));
-    earlier(until(due.wall_ms, now.wall_ms), until(due.running_ms, now.monotonic_ms))
-        .map(|ms| ms.max(0).unsigned_abs())
 }

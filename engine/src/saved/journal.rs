@@ -6,7 +6,9 @@
 //! | Format | A snapshot | A journal record |
 //! |---|---|---|
 //! | 1 | `1`, the body | `1`, the settings, the steps |
-//! | 2 | `2`, the same body, a list of [`Section`]s | `2`, the settings, the steps, a digest of their output |
+//! | 2 | `2`, the same body, a list of sections | `2`, the settings, the steps, a digest of their output |
+//!
+//! The shape of a body is frozen. State that is added later is a section: a variant of the node's own enum.
 
 use std::cell::Cell;
 use std::fmt;
@@ -14,17 +16,29 @@ use std::fmt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::plan::JOURNAL_BUDGET_BYTES;
-use crate::run::Record;
-
 /// The first byte of every snapshot and journal record that this version writes.
 const FORMAT: u8 = 2;
 
-/// State that a snapshot holds after its body, whose shape is frozen. New kinds go at the end.
+/// Unsaved journals ask for a commit at this size, and give way to snapshots at twice it.
+pub const JOURNAL_BUDGET_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Record<'a> {
+    /// Replaces everything stored for this state.
+    Snapshot(&'a [u8]),
+    /// Follows what is stored. The first record of a state is always a snapshot.
+    Journal(&'a [u8]),
+}
+
+/// For a node whose snapshot is only its body.
 #[derive(Serialize, Deserialize)]
-pub enum Section {
-    /// See [`crate::saved::identity::slots_digest`].
-    Slots(u64),
+pub enum NoSection {}
+
+/// What all the journals of an engine have that is not saved yet.
+#[derive(Default)]
+pub struct Unsaved {
+    pub has_changes: Cell<bool>,
+    pub bytes: Cell<usize>,
 }
 
 /// Why a saved record cannot be used.
@@ -80,7 +94,8 @@ impl Journal {
     /// Notes a change, and tells whether its step should be recorded. A record starts with the `settings`
     /// of its steps, since the config may be edited between a crash and the replay.
     #[inline]
-    pub fn begin(&mut self, settings: &impl Serialize, unsaved: &Cell<usize>) -> bool {
+    pub fn begin(&mut self, settings: &impl Serialize, unsaved: &Unsaved) -> bool {
+        unsaved.has_changes.set(true);
         let was_unchanged = !std::mem::replace(&mut self.has_changed, true);
         if was_unchanged && self.stored_bytes < self.snapshot_bytes {
             self.pending.push(FORMAT);
@@ -90,9 +105,9 @@ impl Journal {
         !self.pending.is_empty()
     }
 
-    /// Appends to the step in hand. `unsaved` counts the bytes of all journals.
+    /// Appends to the step in hand.
     #[inline(never)]
-    pub fn record(&mut self, part: &impl Serialize, unsaved: &Cell<usize>) {
+    pub fn record(&mut self, part: &impl Serialize, unsaved: &Unsaved) {
         if self.pending.is_empty() {
             return;
         }
@@ -100,24 +115,24 @@ impl Journal {
         let size = postcard::experimental::serialized_size(part).unwrap_or(usize::MAX);
         let is_worthwhile = size <= self.snapshot_bytes.saturating_sub(self.stored_bytes + before);
         if is_worthwhile
-            && unsaved.get() + size <= 2 * JOURNAL_BUDGET_BYTES
+            && unsaved.bytes.get() + size <= 2 * JOURNAL_BUDGET_BYTES
             && postcard::to_io(part, &mut self.pending).is_ok()
         {
-            unsaved.update(|bytes| bytes + size);
+            unsaved.bytes.update(|bytes| bytes + size);
         } else {
-            unsaved.update(|bytes| bytes - before);
+            unsaved.bytes.update(|bytes| bytes - before);
             self.pending = Vec::new();
         }
     }
 
     /// Hands over the pending steps or a snapshot, if anything needs saving.
-    pub fn save<E>(
+    pub fn save<S: Serialize>(
         &mut self,
         body: &impl Serialize,
-        sections: &[Section],
+        sections: impl FnOnce() -> Vec<S>,
         whole: bool,
-        write: &mut dyn FnMut(Record) -> Result<(), E>,
-    ) -> Result<(), E> {
+        write: &mut dyn FnMut(Record),
+    ) {
         let mut pending = std::mem::take(&mut self.pending);
         let has_changed = std::mem::take(&mut self.has_changed);
         if !whole && !pending.is_empty() {
@@ -127,22 +142,22 @@ impl Journal {
             return write(Record::Journal(&pending));
         }
         if !(has_changed || whole && self.stored_bytes > 0) {
-            return Ok(());
+            return;
         }
         const INFALLIBLE: &str = "state is plain data whose sequences know their lengths";
-        let content = (FORMAT, body, sections);
+        let content = (FORMAT, body, sections());
         let size = postcard::experimental::serialized_size(&content).expect(INFALLIBLE);
         let snapshot = postcard::to_io(&content, Vec::with_capacity(size)).expect(INFALLIBLE);
         self.snapshot_bytes = size;
         self.stored_bytes = 0;
-        write(Record::Snapshot(&snapshot))
+        write(Record::Snapshot(&snapshot));
     }
 
     /// Reads a stored snapshot.
-    pub fn read_snapshot<T: DeserializeOwned>(
+    pub fn read_snapshot<T: DeserializeOwned, S: DeserializeOwned>(
         &mut self,
         bytes: &[u8],
-    ) -> Result<(T, Vec<Section>), Unreadable> {
+    ) -> Result<(T, Vec<S>), Unreadable> {
         *self = Journal { snapshot_bytes: bytes.len(), ..Journal::default() };
         let mut reader = Reader::new(bytes)?;
         let body = reader.take()?;

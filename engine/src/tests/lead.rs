@@ -122,7 +122,11 @@ fn the_usual_untils_are_known_to_expire_in_order() {
             plan_query(&format!("SELECT lead(v) OVER (WHEN hit UNTIL {until}) FROM s"), None, 0, 1 << 20)
                 .unwrap();
         assert_eq!(
-            plan.rules[0].stages[0].leads[0].until.as_ref().unwrap().expires_in_order,
+            plan.node::<RulePlan>(plan.stream("query").unwrap()).unwrap().stages[0].leads[0]
+                .until
+                .as_ref()
+                .unwrap()
+                .expires_in_order,
             Some(std::cmp::Ordering::Less),
             "{until}"
         );

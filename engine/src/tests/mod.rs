@@ -17,15 +17,20 @@ use std::sync::Arc;
 
 use serde_json::Value as Json;
 
-use crate::json;
+use crate::config::document;
+use crate::config::item::{Item, Parsed};
+use crate::diagnostic::SourceText;
+use crate::nodes::rule::plan::RulePlan;
+use crate::nodes::rule::query;
 use crate::plan::Plan;
-use crate::plan::spec::argument;
+use crate::plan::spec::{SinkSpec, SourceSpec, Spec, argument};
 use crate::report::{StreamCounters, StreamId};
 use crate::run::{Engine, Output, Record, Stamp};
 use crate::saved::journal::Replay;
 use crate::time::{Now, TimeField};
 use crate::value::Row;
 use crate::value::columns::Columns;
+use crate::{json, nodes};
 
 /// How a test interrupts the engine after every call.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -68,22 +73,37 @@ fn plan_query(
     memory_bytes: usize,
 ) -> Result<Plan, String> {
     let time_field = time_field.map(|name| TimeField { name: name.into(), format: Default::default() });
-    Plan::of_query(argument("query", sql), time_field, |rule| {
-        (rule.late_tolerance_ms, rule.memory_bytes) = (tolerance_ms, memory_bytes)
+    query::plan(argument("query", sql), time_field, |rule| {
+        rule.late_tolerance_ms = tolerance_ms;
+        rule.memory_bytes = memory_bytes;
     })
     .map_err(|error| error.to_string())
 }
 
 /// A config with the source `s` in arrival time and the source `e` in event time.
 fn plan_config(tables: &str) -> Result<Plan, String> {
-    let source = |name| format!("[source.{name}]\ntype = 'mqtt'\nbroker = 'b'\ntopic = '{name}'\n");
-    let text = format!(
-        "[broker.b]\nurl = 'mqtt://127.0.0.1'\n{}{}time_field = 'ts'\nmax_future = '999d'\n{tables}",
-        source("s"),
-        source("e")
-    );
-    let config = weir_engine::config::parse("weir.toml", &text, ".".as_ref());
-    config.and_then(|config| Plan::new(&config.spec)).map_err(|error| error.to_string())
+    plan_text(&format!("[source.s]\n[source.e]\ntime_field = 'ts'\nmax_future = '999d'\n{tables}"))
+}
+
+fn plan_text(text: &str) -> Result<Plan, String> {
+    read_spec(text).and_then(|spec| Plan::new(&spec)).map_err(|error| error.to_string())
+}
+
+/// The engine's part of a config. Links are left out, and every sink is taken for the same history.
+fn read_spec(text: &str) -> Parsed<Spec> {
+    let root = document::parse(SourceText { name: "weir.toml".into(), text: text.into() })?;
+    let kinds: Vec<_> = nodes::KINDS.iter().map(|kind| kind.table).collect();
+    let root = root.section(&[&kinds, &["agent", "broker", "source", "sink"]])?;
+    let mut spec = Spec { nodes: nodes::read(&root)?, ..Spec::default() };
+    for item in root.or("source", &[][..], Item::named)? {
+        let section = item.section(&[SourceSpec::KEYS, &["broker", "topic"]])?;
+        spec.sources.push(SourceSpec::read(&section, None)?);
+    }
+    for item in root.or("sink", &[][..], Item::named)? {
+        let from = item.entries()?.iter().find(|entry| entry.key == "from").unwrap().list(Item::located)?;
+        spec.sinks.push(SinkSpec { name: item.key.clone(), from, retention: Some((1, 1)) });
+    }
+    Ok(spec)
 }
 
 fn rule(name: &str, sql: &str) -> String {

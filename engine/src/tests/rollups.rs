@@ -18,7 +18,11 @@ fn a_rule_sees_the_ring_as_it_stood_before_its_row() {
         let want = [(0, None), (1, None), (1, None), (3, None), (3, Some(3))]
             .map(|(n, before)| json!({"n": n, "before": before, "hi": 8}));
         assert_rows(&rig.rows("r"), &want, format_args!("{restarts:?}"));
-        let view = rig.engine.rollup_view(rig.id("t"), 0..9, rig.now).unwrap();
+        let view = rig.engine.node::<crate::nodes::rollup::RollupNode>(rig.id("t")).unwrap().view(
+            &rig.plan,
+            0..9,
+            rig.now,
+        );
         let rings = view.rings.iter().flat_map(|ring| {
             ring.intervals.iter().map(|it| json!([ring.key["k"], it.number, it.count, it.breaches]))
         });

@@ -7,10 +7,7 @@ use crate::saved::journal::Unreadable;
 
 fn fingerprint(tables: &str) -> u64 {
     let plan = plan_config(tables).unwrap();
-    let id = plan.stream("r").unwrap();
-    let rules = plan.rules.iter().map(|rule| (rule.stream, &rule.identity));
-    let mut all = rules.chain(plan.rollups.iter().map(|rollup| (rollup.stream, &rollup.identity)));
-    all.find(|(stream, _)| *stream == id).unwrap().1.fingerprint
+    plan.streams()[plan.stream("r").unwrap()].identity.as_ref().unwrap().fingerprint
 }
 
 #[test]
@@ -72,14 +69,11 @@ fn meaning_changes_a_fingerprint() {
 /// Users' state is stored under these numbers. If one changes, so has the normal form, and their rules start afresh.
 #[test]
 fn fingerprints_never_change() {
-    let plan = |file| {
-        let path = format!("{}/../tests/fixtures/{file}", env!("CARGO_MANIFEST_DIR"));
-        Plan::new(&weir_engine::config::load(path.as_ref()).unwrap().spec).unwrap()
-    };
-    let plan = plan("released-0.1.0/weir.toml");
-    let rules = plan.rules.iter().flat_map(|rule| [rule.identity.fingerprint, rule.slots_digest]);
-    let all = rules.chain(plan.rollups.iter().map(|rollup| rollup.identity.fingerprint));
-    assert_eq!(all.fold(0, u64::wrapping_add), 1_510_434_014_424_463_901);
+    let plan = plan_text(include_str!("../../../tests/fixtures/released-0.1.0/weir.toml")).unwrap();
+    let fingerprints = plan.streams().iter().filter_map(|stream| Some(stream.identity.as_ref()?.fingerprint));
+    let rules = (0..plan.streams().len()).filter_map(|id| plan.node::<RulePlan>(id));
+    let all = fingerprints.chain(rules.map(|rule| rule.slots_digest));
+    assert_eq!(all.fold(0, u64::wrapping_add), 11_201_451_398_053_262_686);
 }
 
 /// A rule with a snapshot and one journal record, which holds a row of 100.

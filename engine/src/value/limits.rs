@@ -1,13 +1,12 @@
 //! Limits on a row. `docs/sql.md` states them.
 
+use super::costs::COLUMN_BYTES;
+
 /// Arrays and objects within each other.
 pub const MAX_DEPTH: usize = 64;
 
 /// The memory of one decoded row, counting only the columns that are kept.
 pub const MAX_ROW_BYTES: usize = 2 << 20;
-
-/// A column's name and value, apart from what they own, on a 64-bit machine.
-pub const COLUMN_BYTES: usize = 48;
 
 /// The columns of a rule's output row. No decoded row has more.
 pub const MAX_COLUMNS: usize = MAX_ROW_BYTES / COLUMN_BYTES;

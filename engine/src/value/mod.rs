@@ -277,6 +277,10 @@ impl Array {
         self.0.values.len()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.values.is_empty()
+    }
+
     pub fn get(&self, index: usize) -> Option<&Value> {
         self.0.values.get(index)
     }

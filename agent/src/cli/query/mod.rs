@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use weir_engine::diagnostic::{Diagnostic, printable};
+use weir_engine::nodes::rule::query;
 use weir_engine::plan::Plan;
 use weir_engine::plan::spec::argument;
 use weir_engine::run::Engine;
@@ -66,7 +67,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let format = args.time.apply(TimeFormat::default(), &args.time_field)?;
     let time_field = args.time_field.first().map(|name| TimeField { name: name.into(), format });
     let memory_bytes = usize::try_from(args.memory).unwrap_or(usize::MAX / 2);
-    let plan = Arc::new(Plan::of_query(argument("query", &args.sql), time_field.clone(), |rule| {
+    let plan = Arc::new(query::plan(argument("query", &args.sql), time_field.clone(), |rule| {
         rule.memory_bytes = memory_bytes;
         rule.late_tolerance_ms = args.late_tolerance.as_millis() as i64;
     })?);
@@ -78,7 +79,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
         Recording::open(&path, &args.csv).map_err(|why| Failure::Invalid(Diagnostic::new(why)))?;
     let mut engine = Engine::new(plan.clone(), fastrand::u64(..));
     let mut printer = Printer::new(&plan, args.format, Console::new(recording.progress().1));
-    let mut watch = ColumnWatch::new(&plan, Plan::QUERY_SOURCE, time_field);
+    let mut watch = ColumnWatch::new(&plan, query::SOURCE, time_field);
     let read = pump(&mut recording, &plan, &mut engine, &mut printer, &mut watch);
     printer.flush().and(read)?;
     drop(printer);
@@ -101,7 +102,7 @@ fn pump(
     out: &mut Printer,
     watch: &mut ColumnWatch,
 ) -> Result<(), Failure> {
-    let source = Plan::QUERY_SOURCE;
+    let source = query::SOURCE;
     let mut row = Row::new();
     let mut arrival = now();
     loop {

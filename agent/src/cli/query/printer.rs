@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use weir_engine::json::RowWriter;
+use weir_engine::nodes::rule::query;
 use weir_engine::plan::Plan;
 use weir_engine::report::StreamId;
 use weir_engine::run::{Output, Stamp};
@@ -35,7 +36,7 @@ struct CsvOut {
 
 impl Printer {
     pub fn new(plan: &Plan, format: Format, console: Console) -> Printer {
-        let stream = plan.rules[0].stream;
+        let stream = plan.stream(query::NAME).expect("the plan is that of a query");
         let mut csv = CsvOut::default();
         plan.streams()[stream].names.iter().flatten().for_each(|name| csv.add_name(name));
         Printer {

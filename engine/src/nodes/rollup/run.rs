@@ -9,18 +9,24 @@ use weir_core::interval::{self, Breach, Interval, Reading, Report, Summary, Thre
 use weir_core::{Held, Key, Losses};
 
 use super::listing::Listing;
-use crate::nodes::rule::plan::ROLLUP_COLUMNS;
-use crate::nodes::rule::plan::expr::Figure;
-use crate::plan::spec::Encoding;
-use crate::report::{Event, EventKind, IntervalView, RingView, RollupView};
+use super::plan::{COLUMNS, RollupPlan};
+use crate::json;
+use crate::plan::Plan;
+use crate::report::{Event, EventKind, IntervalView, RingView, RollupEncoding, RollupView};
 use crate::time::TimeFormat;
 use crate::value::heap::{Heap, KeyParts};
 use crate::value::{Number, Row, Text, Value};
-use crate::{json, plan};
+
+/// What `rollup()` can read from an interval.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Figure {
+    Of(Threshold),
+    Sum,
+}
 
 /// Everything that can happen to a rollup, each at some wall time.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Step {
+pub enum RollupStep {
     /// A value for the key in hand. `None` is an invalid one.
     Reading {
         timestamp: i64,
@@ -47,31 +53,26 @@ pub struct Rollup {
 
 impl Rollup {
     /// Takes the key from a row, and gives the step for its value. A null gives none.
-    pub fn read(
-        &mut self,
-        plan: &crate::nodes::rule::plan::Rollup,
-        row: &Row,
-        row_time: i64,
-    ) -> Option<Step> {
+    pub fn read(&mut self, plan: &RollupPlan, row: &Row, row_time: i64) -> Option<RollupStep> {
         let value = row.get(&plan.value_column)?;
         if value.is_null() && !row.not_finite().contains(&plan.value_column) {
             return None;
         }
         self.key.extend(plan.by.iter().map(|column| row.get(column).cloned().unwrap_or_default()));
         let timestamp = row.get(&plan.time_column).and_then(|time| TimeFormat::default().read(time));
-        Some(Step::Reading { timestamp: timestamp.unwrap_or(row_time), value: value.as_number() })
+        Some(RollupStep::Reading { timestamp: timestamp.unwrap_or(row_time), value: value.as_number() })
     }
 
-    pub fn step(&mut self, settings: &interval::Settings, step: Step, wall_ms: i64) -> Losses {
+    pub fn step(&mut self, settings: &interval::Settings, step: RollupStep, wall_ms: i64) -> Losses {
         let mut losses = Losses::default();
         let report = |key: &Value, report| self.reports.push((key.clone(), report));
         match step {
-            Step::Reading { timestamp, value } => {
+            RollupStep::Reading { timestamp, value } => {
                 let reading = Reading { arrival: wall_ms, timestamp, value };
                 self.intervals.push(&KeyParts(&self.key), reading, settings, &mut losses, report);
             }
-            Step::Tick => self.intervals.advance(wall_ms, settings, report),
-            Step::Realign => self.intervals.realign(wall_ms, settings, report),
+            RollupStep::Tick => self.intervals.advance(wall_ms, settings, report),
+            RollupStep::Realign => self.intervals.realign(wall_ms, settings, report),
         }
         self.key.clear();
         losses
@@ -90,7 +91,7 @@ impl Rollup {
         digest
     }
 
-    pub fn deadline(&self, plan: &crate::nodes::rule::plan::Rollup) -> Option<i64> {
+    pub fn deadline(&self, plan: &RollupPlan) -> Option<i64> {
         self.intervals.deadline(&plan.settings)
     }
 
@@ -100,7 +101,7 @@ impl Rollup {
 
     pub fn figure(
         &self,
-        plan: &crate::nodes::rule::plan::Rollup,
+        plan: &RollupPlan,
         figure: Figure,
         number: u64,
         key: &[Value],
@@ -125,13 +126,7 @@ impl Rollup {
     }
 
     /// The settings, and the rings of one page of the keys that have readings.
-    pub fn view(
-        &self,
-        whole: &plan::Plan,
-        plan: &crate::nodes::rule::plan::Rollup,
-        page: Range<usize>,
-        wall_ms: i64,
-    ) -> RollupView {
+    pub fn view(&self, whole: &Plan, plan: &RollupPlan, page: Range<usize>, wall_ms: i64) -> RollupView {
         let has_readings =
             |key: &&Value| self.intervals.intervals(*key, wall_ms, &plan.settings).next().is_some();
         let mut listing = self.listing.borrow_mut();
@@ -148,7 +143,7 @@ impl Rollup {
                 .collect(),
         });
         let (target, settings) = (&whole.streams()[plan.stream], &plan.settings);
-        let input = target.input.unwrap_or(plan.stream);
+        let input = target.inputs[0];
         RollupView {
             input: whole.streams()[input].name.to_string(),
             value_column: plan.value_column.to_string(),
@@ -166,19 +161,11 @@ impl Rollup {
     }
 }
 
-fn key_columns<'a>(
-    plan: &'a crate::nodes::rule::plan::Rollup,
-    key: &'a Value,
-) -> impl Iterator<Item = (Text, Value)> + 'a {
+fn key_columns<'a>(plan: &'a RollupPlan, key: &'a Value) -> impl Iterator<Item = (Text, Value)> + 'a {
     plan.by.iter().enumerate().map(|(index, name)| (name.clone(), KeyParts::part(key, index, plan.by.len())))
 }
 
-fn interval_view(
-    plan: &crate::nodes::rule::plan::Rollup,
-    number: u64,
-    interval: &Interval,
-    wall_ms: i64,
-) -> IntervalView {
+fn interval_view(plan: &RollupPlan, number: u64, interval: &Interval, wall_ms: i64) -> IntervalView {
     let (summary, length_ms) = (&interval.summary, plan.settings.interval_ms);
     let elapsed_ms = if number == 0 { (wall_ms - interval.start).max(1000) } else { length_ms };
     // Stand-ins for a sum that overflowed.
@@ -200,8 +187,8 @@ fn interval_view(
 }
 
 /// The row of an interval or, without its bounds, of a run.
-pub fn fill_row(row: &mut Row, plan: &crate::nodes::rule::plan::Rollup, key: &Value, summary: &Summary) {
-    let bound = |number: Number| (plan.encoding != Encoding::Arle).then_some(number.into());
+pub fn fill_row(row: &mut Row, plan: &RollupPlan, key: &Value, summary: &Summary) {
+    let bound = |number: Number| (plan.encoding != RollupEncoding::Arle).then_some(number.into());
     let figures = [
         Some(Value::exact(summary.earliest)),
         Some(Value::exact(summary.latest)),
@@ -213,20 +200,12 @@ pub fn fill_row(row: &mut Row, plan: &crate::nodes::rule::plan::Rollup, key: &Va
     row.clear();
     row.extend(key_columns(plan, key));
     row.extend(
-        ROLLUP_COLUMNS
-            .into_iter()
-            .zip(figures)
-            .filter_map(|(name, figure)| Some((Text::new_static(name), figure?))),
+        COLUMNS.into_iter().zip(figures).filter_map(|(name, figure)| Some((Text::new_static(name), figure?))),
     );
 }
 
-pub fn breach_event(
-    plan: &crate::nodes::rule::plan::Rollup,
-    target: &Text,
-    key: &Value,
-    breach: Breach,
-) -> Event {
-    let event = Event::new(EventKind::Threshold, target.clone(), breach.threshold.name());
+pub fn breach_event(plan: &RollupPlan, key: &Value, breach: Breach) -> Event {
+    let event = Event::new(EventKind::Threshold, plan.name.clone(), breach.threshold.name());
     Event {
         limit: Some(breach.limit),
         value: Some(breach.value),

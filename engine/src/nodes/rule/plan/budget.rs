@@ -9,6 +9,8 @@ use crate::value::heap::Heap;
 use crate::value::limits::MAX_ROW_BYTES;
 use crate::value::{Row, Value};
 
+/// A stage with LEAD keeps this much of released rows' buffers for the rows to come.
+pub const SPARE_FRAME_BYTES: usize = 32 << 10;
 /// Enough for the state of one key of an analytic call, with short values.
 const ONE_KEY_BYTES: usize = 1024;
 
@@ -77,7 +79,7 @@ pub fn share_out(stages: &mut [Stage], cap_bytes: usize) -> Result<bool, usize> 
 /// The compiled form of a stage, and the buffers that it keeps between rows.
 pub fn plan_bytes(stage: &Stage) -> usize {
     let wide_rows = if stage.uses_star { 2 * Row::KEPT_COLUMNS * COLUMN_BYTES } else { 0 };
-    let spare_frames = if stage.leads.is_empty() { 0 } else { crate::plan::SPARE_FRAME_BYTES };
+    let spare_frames = if stage.leads.is_empty() { 0 } else { SPARE_FRAME_BYTES };
     2048 + 256 * stage.nodes + stage.pattern_bytes + wide_rows + spare_frames
 }
 

@@ -6,12 +6,13 @@ use weir_core::aggregate::{Aggregate, Buckets};
 use weir_core::interval::Threshold;
 use weir_core::time::Period;
 
-use super::expr::{Expr, Figure, Op};
+use super::expr::{Expr, Op};
 use super::scope::{Input, Place, Scope};
 use super::stage::AnalyticKind;
 use crate::functions::{
     self, Cast, Context, FUNCTIONS, Function, Kind, MERGE_LAYERS, Pattern, Tuned, UNSUPPORTED,
 };
+use crate::nodes::rollup::{Figure, RollupSpec};
 use crate::sql::ast::{self, Node};
 use crate::sql::{self, Result, SqlError};
 use crate::value::Value;
@@ -220,17 +221,19 @@ impl Scope<'_> {
     }
 
     fn lookup(&mut self, context: Context, expr: &ast::Expr, place: Place) -> Result<Expr> {
-        let (args, streams, rollups) = (&expr.operands, self.surroundings.streams, self.surroundings.rollups);
-        let (name, target) =
-            (constant_text(&args[0], "a rollup's target in quotes")?, |id: usize| streams[id].name.as_str());
-        let rollup = rollups.iter().find(|rollup| target(rollup.stream) == name).ok_or_else(|| {
+        let args = &expr.operands;
+        let name = constant_text(&args[0], "a rollup's target in quotes")?;
+        let streams = self.surroundings.streams.iter().enumerate();
+        let rollups = streams
+            .filter_map(|(id, stream)| Some((id, stream.name.as_str(), stream.defined_as::<RollupSpec>()?)));
+        let (id, _, rollup) = rollups.clone().find(|(_, target, _)| *target == name).ok_or_else(|| {
             SqlError::new(&args[0].span, format!("no rollup has the target `{name}`"))
-                .suggest(&name, rollups.iter().map(|rollup| target(rollup.stream)))
+                .suggest(&name, rollups.map(|(_, target, _)| target))
         })?;
         let thresholds = Threshold::ALL.map(|threshold| (threshold.name(), threshold));
         if context == Context::Threshold {
             let threshold = constant_choice(&args[1], &thresholds)?;
-            let limit = rollup.settings.thresholds.limit(threshold).map_or(Value::Null, Value::float);
+            let limit = rollup.thresholds.limit(threshold).map_or(Value::Null, Value::float);
             return Ok(self.setting(format!("threshold {} of {name}", threshold.name()), limit));
         }
         let mut figures = thresholds.map(|(name, threshold)| (name, Figure::Of(threshold))).to_vec();
@@ -244,7 +247,7 @@ impl Scope<'_> {
             .help("write rollup(target, figure, interval, key...), with a value for each column in `by`"));
         }
         rest.resize(rest.len().max(1), Expr::literal(Value::int(0)));
-        self.lookups.push(rollup.stream);
-        Ok(Expr::new(Op::Rollup(rollup.stream, figure), rest))
+        self.lookups.push(id);
+        Ok(Expr::new(Op::Rollup(id, figure), rest))
     }
 }

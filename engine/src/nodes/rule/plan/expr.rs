@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use weir_core::aggregate::Aggregate;
-use weir_core::interval::Threshold;
 
 use crate::functions::{Cast, Function, Pattern};
+use crate::nodes::rollup::Figure;
 use crate::report::StreamId;
 use crate::sql::ast::Operator;
 use crate::value::{Text, Value};
@@ -59,13 +59,6 @@ pub enum Op {
 pub struct Reshape {
     pub except: Vec<Text>,
     pub replace: Vec<Text>,
-}
-
-/// What `rollup()` can read from an interval.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Figure {
-    Of(Threshold),
-    Sum,
 }
 
 impl Expr {

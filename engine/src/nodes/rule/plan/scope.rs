@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::Rollup;
 use super::expr::{Expr, Op, Reshape};
 use super::stage::Stage;
 use crate::plan::Stream;
@@ -18,7 +17,6 @@ const MAX_NODES: usize = 100_000;
 pub struct Surroundings<'a> {
     pub rule: &'a str,
     pub streams: &'a [Stream],
-    pub rollups: &'a [Rollup],
 }
 
 /// What may not be used where an expression stands. Each holds the name of that place.

@@ -118,7 +118,7 @@ impl WindowPlan {
 }
 
 /// Windows of `length_ms` that end at the multiples of `hop_ms`.
-pub fn hopping(length_ms: i64, hop_ms: i64) -> Layout {
+fn hopping(length_ms: i64, hop_ms: i64) -> Layout {
     let lattice = Some(Lattice { anchor: 0, every: Period::Fixed(hop_ms) });
     Layout { lattice, over: Period::Fixed(length_ms), from: None, to: None }
 }

@@ -8,9 +8,9 @@ use weir_core::window::{Member, Range};
 use weir_core::{Held, Losses, Table};
 
 use super::clock::Moment;
-use super::context::Tally;
 use super::eval::Env;
 use crate::functions::{Cast, Fault, Outcome};
+use crate::node::Tally;
 use crate::nodes::rule::plan::expr::Expr;
 use crate::nodes::rule::plan::stage::{Accumulation, AnalyticCall, AnalyticKind, Watched};
 use crate::value::heap::{Heap, KeyParts};

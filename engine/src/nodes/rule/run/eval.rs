@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use weir_core::aggregate::{Aggregate, Arguments};
 use weir_core::digest::mix;
 
+use super::lookups::Lookups;
 use crate::functions::{self, Fault, Function, Kind, Outcome, Pattern, Scratch};
-use crate::nodes::rule::plan::expr::{Expr, Figure, Op};
-use crate::report::StreamId;
-use crate::run::Stamp;
+use crate::node::{Stamp, Tally};
+use crate::nodes::rule::plan::expr::{Expr, Op};
 use crate::sql::ast::{Arithmetic, Comparison, Operator};
 use crate::value::heap::Heap;
 use crate::value::{Row, Text, Value};
@@ -32,11 +32,6 @@ pub struct Frame {
     pub entropy: u64,
 }
 
-/// Reads the rollups for `rollup()`.
-pub trait Lookups {
-    fn figure(&self, rollup: StreamId, figure: Figure, interval: u64, key: &[Value]) -> Value;
-}
-
 /// Buffers that all evaluation shares.
 #[derive(Default)]
 pub struct Workspace {
@@ -44,8 +39,18 @@ pub struct Workspace {
     /// The arguments of the calls in progress.
     stack: RefCell<Vec<Value>>,
     /// Values that an aggregate has skipped, and why it skipped the latest.
-    pub invalid_values: Cell<u64>,
-    pub last_invalid: Cell<Option<Fault>>,
+    invalid_values: Cell<u64>,
+    last_invalid: Cell<Option<Fault>>,
+}
+
+impl Workspace {
+    /// Moves the values that aggregates have skipped to a tally.
+    #[inline]
+    pub fn count_invalid(&self, tally: &mut Tally) {
+        if let Some(fault) = self.last_invalid.take() {
+            tally.skip(self.invalid_values.take(), fault);
+        }
+    }
 }
 
 /// A row that is read where it is, instead of being copied into the frame.

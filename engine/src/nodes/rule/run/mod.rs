@@ -1,35 +1,42 @@
 //! A rule: its stages in a chain, and the steps that change them.
 
-pub mod analytic;
-pub mod clock;
+mod analytic;
+mod clock;
 pub mod context;
 pub mod eval;
-pub mod node;
-pub mod project;
-pub mod stage;
-pub mod waiting;
-pub mod windowing;
+pub mod lookups;
+mod node;
+mod project;
+mod stage;
+mod waiting;
+mod windowing;
 
 use serde::{Deserialize, Serialize};
 
-use self::context::{Context, Downstream, Incoming, Signal};
-use self::stage::{Due, Stage};
+use self::context::{Context, Downstream};
+pub use self::node::RuleNode;
+use self::stage::Stage;
+use super::plan::RulePlan;
+use super::plan::stage::Stage as StagePlan;
+use crate::node::{Due, Emit, Incoming, Signal};
 use crate::value::Row;
 
 /// Everything that can happen to a rule. Its state is a function of the steps that it has taken.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Step {
+pub enum RuleStep {
     /// The row that the first stage has bound.
     Row,
     Boundary(i64),
-    /// `hold` is the least time that a row still to come from the input can have.
+    /// `watermark` is the least time that a row still to come from the input can have.
     Tick {
-        hold: Option<i64>,
+        watermark: Option<i64>,
     },
     Realign {
-        hold: Option<i64>,
+        watermark: Option<i64>,
     },
     Finish,
+    /// The watermark of the inputs has moved, to the one in the moment's limits.
+    Watermark,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -42,30 +49,38 @@ pub struct Rule {
 }
 
 impl Rule {
-    pub fn new(plan: &crate::nodes::rule::plan::Rule, seed: u64) -> Rule {
+    pub fn new(plan: &RulePlan, seed: u64) -> Rule {
         let stage = |(index, stage)| Stage::new(stage, weir_core::digest::mix(seed, index));
         Rule { stages: (0..).zip(&plan.stages).map(stage).collect(), running_ms: 0, converted: Row::new() }
     }
 
-    pub fn fits(&self, plan: &crate::nodes::rule::plan::Rule) -> bool {
+    pub fn fits(&self, plan: &RulePlan) -> bool {
         self.stages.len() == plan.stages.len()
             && self.stages.iter().zip(&plan.stages).all(|(stage, plan)| stage.fits(plan))
+    }
+
+    /// Whether the inputs' watermark keeps a clock or a boundary waiting.
+    pub fn is_held_back(&self) -> bool {
+        self.stages.iter().any(Stage::is_held_back)
     }
 
     pub fn heap_bytes(&self) -> usize {
         self.stages.iter().map(Stage::heap_bytes).sum()
     }
 
-    pub fn hold(&self, plan: &crate::nodes::rule::plan::Rule, upstream: Option<i64>) -> Option<i64> {
-        self.stages.iter().zip(&plan.stages).fold(upstream, |hold, (stage, plan)| stage.hold(plan, hold))
+    pub fn watermark(&self, plan: &RulePlan, upstream: Option<i64>) -> Option<i64> {
+        self.stages
+            .iter()
+            .zip(&plan.stages)
+            .fold(upstream, |watermark, (stage, plan)| stage.watermark(plan, watermark))
     }
 
-    pub fn due(&self, rule: &crate::nodes::rule::plan::Rule, mut hold: Option<i64>) -> Due {
+    pub fn due(&self, rule: &RulePlan, mut watermark: Option<i64>) -> Due {
         let mut due = Due::default();
         for (index, (stage, plan)) in self.stages.iter().zip(&rule.stages).enumerate() {
-            due = due.or_earlier(stage.due(plan, rule, hold));
+            due = due.or_earlier(stage.due(plan, rule, watermark));
             if index + 1 < self.stages.len() {
-                hold = stage.hold(plan, hold);
+                watermark = stage.watermark(plan, watermark);
             }
         }
         due
@@ -73,10 +88,10 @@ impl Rule {
 
     /// For a row, `row` is what the first stage's `bind` returned.
     #[inline(always)]
-    pub fn step(&mut self, step: Step, row: Option<&Row>, cx: &mut Context, out: &mut dyn FnMut(Signal)) {
+    pub fn step(&mut self, step: RuleStep, row: Option<&Row>, cx: &mut Context, out: &mut dyn Emit) {
         self.running_ms = cx.moment.running_ms;
-        if cx.moment.starts_jump {
-            self.stages.iter_mut().for_each(Stage::start_jump);
+        if cx.moment.starts_call {
+            self.stages.iter_mut().for_each(Stage::start_call);
         }
         cx.workspace.scratch.set_wall_ms(cx.moment.wall_ms);
         let (rule, converted) = (cx.rule, &mut self.converted);
@@ -84,31 +99,35 @@ impl Rule {
             // Before the schema, which may be edited between a crash and the replay.
             cx.note_output(signal);
             let (Signal::Row { row, stamp, has_time }, Some(schema)) = (signal, &rule.schema) else {
-                return out(signal);
+                return out.signal(signal);
             };
             match schema.apply(row, converted, &cx.workspace.scratch) {
                 Ok(()) if converted.is_empty() => {}
-                Ok(()) => out(Signal::Row { row: converted, stamp, has_time }),
+                Ok(()) => out.signal(Signal::Row { row: converted, stamp, has_time }),
                 Err(fault) => cx.tally.fail(fault),
             }
             converted.clear();
         };
         match (step, &mut self.stages[..], &rule.stages[..]) {
-            (Step::Row, [stage], [plan]) => stage.process(plan, row, cx, last),
+            (RuleStep::Row, [stage], [plan]) => stage.process(plan, row, cx, last),
             (_, stages, plans) => Rule::step_stages(step, row, stages, plans, cx, last),
         }
     }
 
     #[inline(never)]
     fn step_stages(
-        step: Step,
+        step: RuleStep,
         row: Option<&Row>,
         mut stages: &mut [Stage],
-        mut plans: &[crate::nodes::rule::plan::stage::Stage],
+        mut plans: &[StagePlan],
         cx: &mut Context,
         last: &mut Downstream,
     ) {
-        let mut hold = if let Step::Tick { hold } | Step::Realign { hold } = step { hold } else { None };
+        let mut watermark = if let RuleStep::Tick { watermark } | RuleStep::Realign { watermark } = step {
+            watermark
+        } else {
+            None
+        };
         while let (Some((stage, rest)), Some((plan, later))) = (stages.split_first_mut(), plans.split_first())
         {
             let is_last = rest.is_empty();
@@ -120,15 +139,16 @@ impl Rule {
                 }
             };
             match step {
-                Step::Row => return process(stage, plan, row, cx, next),
-                Step::Boundary(end) => return stage.boundary(plan, end, cx, next),
-                Step::Tick { .. } => stage.tick(plan, hold, cx, next),
-                Step::Realign { .. } => stage.realign(plan, hold, cx, next),
-                Step::Finish => {
+                RuleStep::Row => return process(stage, plan, row, cx, next),
+                RuleStep::Boundary(end) => return stage.boundary(plan, end, cx, next),
+                RuleStep::Watermark => stage.follow_watermark(plan, cx, next),
+                RuleStep::Tick { .. } => stage.tick(plan, watermark, cx, next),
+                RuleStep::Realign { .. } => stage.realign(plan, watermark, cx, next),
+                RuleStep::Finish => {
                     stage.finish(plan, later.iter().filter_map(|outer| outer.closes?.to).max(), cx, next)
                 }
             }
-            hold = stage.hold(plan, hold);
+            watermark = stage.watermark(plan, watermark);
             (stages, plans) = (rest, later);
         }
     }
@@ -136,7 +156,7 @@ impl Rule {
 
 fn forward(
     stages: &mut [Stage],
-    plans: &[crate::nodes::rule::plan::stage::Stage],
+    plans: &[StagePlan],
     signal: Signal,
     cx: &mut Context,
     last: &mut Downstream,
@@ -147,7 +167,7 @@ fn forward(
     let next: &mut Downstream = &mut |signal, cx| forward(rest, later, signal, cx, last);
     match signal {
         Signal::Row { row, stamp, has_time } => {
-            let row = stage.bind(plan, &Incoming { row, meta: None, stamp, has_time }, false);
+            let row = stage.bind(plan, &Incoming { row, stream: None, meta: None, stamp, has_time }, false);
             process(stage, plan, row, cx, next);
         }
         Signal::Boundary(end) => stage.boundary(plan, end, cx, next),
@@ -156,12 +176,6 @@ fn forward(
 
 /// One copy of the inlined code for all but the commonest path.
 #[inline(never)]
-fn process(
-    stage: &mut Stage,
-    plan: &crate::nodes::rule::plan::stage::Stage,
-    row: Option<&Row>,
-    cx: &mut Context,
-    next: &mut Downstream,
-) {
+fn process(stage: &mut Stage, plan: &StagePlan, row: Option<&Row>, cx: &mut Context, next: &mut Downstream) {
     stage.process(plan, row, cx, next);
 }

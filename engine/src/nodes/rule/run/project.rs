@@ -5,9 +5,10 @@ use weir_core::Held;
 use weir_core::analytic::Changes;
 
 use super::analytic::Watch;
-use super::context::{Context, Downstream, Signal};
+use super::context::{Context, Downstream};
 use super::eval::{Env, Frame};
 use crate::functions::{Fault, Outcome};
+use crate::node::Signal;
 use crate::nodes::rule::plan::stage::{Item, Stage};
 use crate::value::heap::Heap;
 use crate::value::limits::{MAX_COLUMNS, MAX_DEPTH, MAX_UNNESTED_BYTES};

@@ -7,45 +7,29 @@ use weir_core::Held;
 use weir_core::window::{self, Shape, Window};
 
 use super::analytic::Analytic;
-use super::context::{Context, Downstream, Incoming, Signal};
+use super::context::{Context, Downstream};
 use super::eval::{Env, Frame, InPlace};
 use super::project::Projection;
 use super::waiting::Waiting;
-use super::windowing::{Outlet, Windowing};
+use super::windowing::{Onward, Windowing};
 use crate::functions::{Fault, Outcome};
-use crate::nodes::rule::plan::{Rule, stage as plan};
+use crate::node::{Due, Incoming, Signal, earlier};
+use crate::nodes::rule::plan::{RulePlan, stage as plan};
 use crate::value::heap::Heap;
 use crate::value::{Row, Text, Value};
-
-/// When a timer is next due, on each of a rule's clocks.
-#[derive(Clone, Copy, Default)]
-pub struct Due {
-    pub wall_ms: Option<i64>,
-    pub running_ms: Option<i64>,
-}
-
-pub fn earlier(left: Option<i64>, right: Option<i64>) -> Option<i64> {
-    left.zip(right).map(|(left, right)| left.min(right)).or(left).or(right)
-}
-
-impl Due {
-    pub fn or_earlier(self, other: Due) -> Due {
-        Due {
-            wall_ms: earlier(self.wall_ms, other.wall_ms),
-            running_ms: earlier(self.running_ms, other.running_ms),
-        }
-    }
-}
 
 #[derive(Serialize, Deserialize)]
 pub struct Stage {
     analytics: Vec<Analytic>,
     waiting: Option<Box<Waiting>>,
-    /// A boundary from upstream that waiting rows are holding back.
+    /// A boundary from upstream that waiting rows, or results still to come, are holding back.
     held_boundary: Option<i64>,
     windowing: Option<Box<Windowing>>,
     projection: Projection,
     entropy: u64,
+    /// A row's time that the window's clock would have reached but for results still to come. It is saved as a section.
+    #[serde(skip)]
+    pub offered: Option<i64>,
     /// The row in hand.
     #[serde(skip)]
     pub frame: Frame,
@@ -65,6 +49,7 @@ impl Stage {
             windowing: plan.window.as_ref().map(|window| Windowing::new(window).into()),
             projection: Projection::new(plan),
             entropy: seed,
+            offered: None,
             frame: Frame::default(),
             columns: Vec::new(),
             key: Vec::new(),
@@ -87,7 +72,7 @@ impl Stage {
     }
 
     #[inline]
-    pub fn start_jump(&mut self) {
+    pub fn start_call(&mut self) {
         self.windowing.iter_mut().for_each(|windowing| windowing.empty_results = 0);
     }
 
@@ -100,7 +85,7 @@ impl Stage {
             self.make_slots(plan);
         }
         for (slot, key) in &plan.meta {
-            self.frame.slots[*slot] = incoming.meta.map(|meta| meta.get(key.as_deref())).unwrap_or_default();
+            self.frame.slots[*slot] = incoming.meta(key.as_deref());
         }
         if copies || self.waiting.is_some() {
             self.copy_in(plan, incoming.row);
@@ -145,6 +130,9 @@ impl Stage {
         cx.start_row();
         self.entropy = self.entropy.wrapping_add(1);
         self.frame.entropy = self.entropy;
+        if let Some(watermark) = cx.moment.limits.watermark {
+            self.note_offer(watermark, cx);
+        }
         let is_simple = self.analytics.is_empty() && self.waiting.is_none() && self.frame.has_time;
         match if is_simple { Ok(()) } else { self.analyse(plan, row, cx) } {
             Err(fault) => cx.tally.fail(fault),
@@ -164,6 +152,33 @@ impl Stage {
         }
     }
 
+    fn note_offer(&mut self, watermark: i64, cx: &Context) {
+        let time = cx.moment.up_to_wall(self.frame.stamp.ms);
+        if self.windowing.is_some() && self.frame.has_time && time > watermark {
+            self.offered = self.offered.max(Some(time));
+        }
+    }
+
+    pub fn is_held_back(&self) -> bool {
+        self.offered.is_some() || self.held_boundary.is_some()
+    }
+
+    /// Lets the clock and a boundary go as far as the inputs' watermark now allows.
+    pub fn follow_watermark(&mut self, plan: &plan::Stage, cx: &mut Context, next: &mut Downstream) {
+        if let Some(offered) = self.offered {
+            let time = cx.moment.bound(offered);
+            self.offered = self.offered.filter(|_| time < offered);
+            let time = time.min(self.waiting_watermark().unwrap_or(i64::MAX));
+            let clock = self.windowing.as_ref().and_then(|windowing| windowing.window.clock());
+            if clock.is_some_and(|clock| clock < time) {
+                self.drive(plan, cx, next, |window, cx| window.observe(time, cx));
+            }
+        }
+        if let Some(end) = self.held_boundary.take() {
+            self.boundary(plan, end, cx, next);
+        }
+    }
+
     #[inline(never)]
     fn analyse(&mut self, plan: &plan::Stage, row: Option<&Row>, cx: &mut Context) -> Outcome<()> {
         if !self.frame.has_time && plan.needs_time() {
@@ -172,7 +187,7 @@ impl Stage {
         let in_place = row.map(|row| InPlace { row, columns: &self.columns });
         for (call, state) in plan.analytics.iter().zip(&mut self.analytics) {
             let env = Env { in_place: in_place.as_ref(), ..cx.env(&self.frame) };
-            let result = state.step(call, env, &mut self.key, &cx.moment, &mut cx.tally);
+            let result = state.step(call, env, &mut self.key, &cx.moment, cx.tally);
             self.key.clear();
             self.frame.slots[call.slot] = result?;
         }
@@ -197,8 +212,9 @@ impl Stage {
             deliver(&cx.env(&frame), plan, (&mut self.windowing, &mut self.projection), cx, next);
             waiting.recycle(frame);
         }
-        if let Some(end) =
-            self.held_boundary.filter(|end| self.waiting_hold().is_none_or(|hold| *end <= hold))
+        if let Some(end) = self
+            .held_boundary
+            .filter(|end| self.waiting_watermark().is_none_or(|watermark| *end <= watermark))
         {
             self.held_boundary = None;
             self.boundary(plan, end, cx, next);
@@ -206,16 +222,23 @@ impl Stage {
     }
 
     pub fn boundary(&mut self, plan: &plan::Stage, end: i64, cx: &mut Context, next: &mut Downstream) {
-        if self.waiting_hold().is_some_and(|hold| hold < end) {
-            self.held_boundary = Some(end);
-        } else if let (Some(windowing), Some(window)) = (&mut self.windowing, &plan.window) {
+        if self.waiting_watermark().is_some_and(|watermark| watermark < end) {
+            self.held_boundary = self.held_boundary.max(Some(end));
+            return;
+        }
+        let mut end = end;
+        if let Some(watermark) = cx.moment.limits.watermark.filter(|watermark| *watermark < end) {
+            self.held_boundary = self.held_boundary.max(Some(end));
+            end = watermark;
+        }
+        if let (Some(windowing), Some(window)) = (&mut self.windowing, &plan.window) {
             // Upstream, a window is closing that a wrong time had opened.
             if cx.moment.refutes(end, end) {
                 return;
             }
-            let outlet = &mut Outlet { stage: plan, plan: window, projection: &mut self.projection, next };
-            windowing.reset_wrong_clock(end, outlet, cx);
-            windowing.drive(outlet, cx, |window, cx| window.observe_boundary(end, cx));
+            let onward = &mut Onward { stage: plan, plan: window, projection: &mut self.projection, next };
+            windowing.reset_wrong_clock(end, onward, cx);
+            windowing.drive(onward, cx, |window, cx| window.observe_boundary(end, cx));
         } else {
             next(Signal::Boundary(end), cx);
         }
@@ -229,26 +252,26 @@ impl Stage {
         action: impl FnOnce(&mut Window<Value, Heap>, &mut window::Context<Value>),
     ) {
         if let (Some(windowing), Some(plan)) = (&mut self.windowing, &stage.window) {
-            windowing.drive(&mut Outlet { stage, plan, projection: &mut self.projection, next }, cx, action);
+            windowing.drive(&mut Onward { stage, plan, projection: &mut self.projection, next }, cx, action);
         }
     }
 
-    fn waiting_hold(&self) -> Option<i64> {
+    fn waiting_watermark(&self) -> Option<i64> {
         self.waiting.as_ref()?.earliest()
     }
 
     /// The least time that a row still to come from here can have, given the same for its input.
-    pub fn hold(&self, plan: &plan::Stage, upstream: Option<i64>) -> Option<i64> {
+    pub fn watermark(&self, plan: &plan::Stage, upstream: Option<i64>) -> Option<i64> {
         let window = self
             .windowing
             .as_ref()
             .zip(plan.window.as_ref())
-            .and_then(|(windowing, plan)| windowing.hold(plan));
-        earlier(upstream, earlier(self.waiting_hold(), window))
+            .and_then(|(windowing, plan)| windowing.watermark(plan));
+        earlier(upstream, earlier(self.waiting_watermark(), window))
     }
 
     /// How much silence it takes before an event-time window closes without a row, if it ever does.
-    fn patience_ms(plan: &plan::Stage, rule: &Rule) -> Option<i64> {
+    fn patience_ms(plan: &plan::Stage, rule: &RulePlan) -> Option<i64> {
         if matches!(plan.window.as_ref()?.shape, Shape::Width(_)) {
             Some(0)
         } else {
@@ -256,20 +279,20 @@ impl Stage {
         }
     }
 
-    pub fn due(&self, plan: &plan::Stage, rule: &Rule, upstream_hold: Option<i64>) -> Due {
+    pub fn due(&self, plan: &plan::Stage, rule: &RulePlan, input_watermark: Option<i64>) -> Due {
         let waited = self
             .waiting
             .as_ref()
             .and_then(|waiting| Some(waiting.since_ms()?.saturating_add(rule.tuning.max_wait_ms?)));
-        let window = self.window_due(plan, rule, upstream_hold);
+        let window = self.window_due(plan, rule, input_watermark);
         window.unwrap_or_default().or_earlier(Due { wall_ms: None, running_ms: waited })
     }
 
-    fn window_due(&self, plan: &plan::Stage, rule: &Rule, upstream_hold: Option<i64>) -> Option<Due> {
+    fn window_due(&self, plan: &plan::Stage, rule: &RulePlan, input_watermark: Option<i64>) -> Option<Due> {
         let windowing = self.windowing.as_ref()?;
         let deadline =
             windowing.window.deadline(&plan.window.as_ref()?.shape, rule.tuning.late_tolerance_ms)?;
-        if earlier(upstream_hold, self.waiting_hold()).is_some_and(|hold| hold < deadline) {
+        if earlier(input_watermark, self.waiting_watermark()).is_some_and(|watermark| watermark < deadline) {
             return None;
         }
         if !rule.event_time {
@@ -288,7 +311,7 @@ impl Stage {
     pub fn tick(
         &mut self,
         plan: &plan::Stage,
-        upstream_hold: Option<i64>,
+        input_watermark: Option<i64>,
         cx: &mut Context,
         next: &mut Downstream,
     ) {
@@ -296,7 +319,7 @@ impl Stage {
         if let Some(max_wait_ms) = rule.tuning.max_wait_ms {
             self.release(plan, Some(moment.running_ms - max_wait_ms), cx, next);
         }
-        let hold = earlier(upstream_hold, self.waiting_hold()).unwrap_or(i64::MAX);
+        let watermark = earlier(input_watermark, self.waiting_watermark()).unwrap_or(i64::MAX);
         let Some((clock, last_row_ms)) =
             self.windowing.as_ref().and_then(|it| Some((it.window.clock()?, it.last_row_ms)))
         else {
@@ -309,14 +332,14 @@ impl Stage {
             Some(i64::MAX)
         };
         if let Some(runs_to) = runs_to {
-            let time = moment.wall_ms.min(runs_to).min(hold).max(clock);
+            let time = moment.wall_ms.min(runs_to).min(watermark).max(clock);
             self.drive(plan, cx, next, |window, cx| window.observe(time, cx));
         }
         if rule.event_time
             && Self::patience_ms(plan, rule).is_some_and(|patience_ms| silence_ms >= patience_ms)
         {
             self.drive(plan, cx, next, |window, cx| {
-                window.close_due(clock.saturating_add(silence_ms).min(hold), cx)
+                window.close_due(clock.saturating_add(silence_ms).min(watermark), cx)
             });
         }
     }
@@ -325,7 +348,7 @@ impl Stage {
     pub fn realign(
         &mut self,
         plan: &plan::Stage,
-        upstream_hold: Option<i64>,
+        input_watermark: Option<i64>,
         cx: &mut Context,
         next: &mut Downstream,
     ) {
@@ -338,8 +361,9 @@ impl Stage {
             self.release(plan, Some(cx.moment.running_ms), cx, next);
         }
         let clock = self.windowing.as_ref().and_then(|windowing| windowing.window.clock()).unwrap_or(now);
-        let hold = earlier(upstream_hold, self.waiting_hold()).map_or(now, |hold| hold.max(clock));
-        self.drive(plan, cx, next, |window, cx| window.realign(now.min(hold), cx));
+        let watermark =
+            earlier(input_watermark, self.waiting_watermark()).map_or(now, |watermark| watermark.max(clock));
+        self.drive(plan, cx, next, |window, cx| window.realign(now.min(watermark), cx));
     }
 
     /// Ends the input. `runs_to` is the TO of an outer query, up to which this one's clock runs on.
@@ -370,7 +394,7 @@ fn deliver(
     next: &mut Downstream,
 ) {
     if let (Some(windowing), Some(plan)) = (windowing, &stage.window) {
-        return windowing.push(env, &mut Outlet { stage, plan, projection, next }, cx);
+        return windowing.push(env, &mut Onward { stage, plan, projection, next }, cx);
     }
     match env.passes(&stage.condition).and_then(|passes| Ok(passes && env.passes(&stage.having)?)) {
         Ok(true) if stage.limit != Some(0) => projection.emit(stage, env, cx, next),

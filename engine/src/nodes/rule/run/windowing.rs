@@ -8,16 +8,17 @@ use weir_core::digest::mix;
 use weir_core::window::{self, Arrival, Member, Results, Shape, Span, Window};
 use weir_core::{Key, Losses};
 
-use super::context::{Context, Downstream, Signal};
+use super::context::{Context, Downstream};
 use super::eval::{Env, Frame};
 use super::project::Projection;
 use crate::functions::Outcome;
+use crate::node::Signal;
 use crate::nodes::rule::plan::stage::{ResultSlot, Stage, WindowPlan};
 use crate::value::Value;
 use crate::value::heap::{Heap, KeyParts};
 
 /// One jump in time gives at most this many empty results.
-pub const MAX_EMPTY_RESULTS: u32 = 10_000;
+const MAX_EMPTY_RESULTS: u32 = 10_000;
 
 const MAX_FOLLOWED_MS: i64 = 3_600_000;
 
@@ -51,7 +52,7 @@ struct Entry {
 }
 
 /// The parts of a stage that a window's results pass through.
-pub struct Outlet<'a, 'b> {
+pub struct Onward<'a, 'b> {
     pub stage: &'a Stage,
     pub plan: &'a WindowPlan,
     pub projection: &'a mut Projection,
@@ -77,12 +78,12 @@ impl Windowing {
     #[inline(always)]
     pub fn drive<R>(
         &mut self,
-        outlet: &mut Outlet,
+        onward: &mut Onward,
         cx: &mut Context,
         action: impl FnOnce(&mut Window<Value, Heap>, &mut window::Context<Value>) -> R,
     ) -> R {
         let (plan, tolerance_ms, mut losses) =
-            (outlet.plan, cx.rule.tuning.late_tolerance_ms, Losses::default());
+            (onward.plan, cx.rule.tuning.late_tolerance_ms, Losses::default());
         let (frame, entropy) = (&mut self.result, &mut self.entropy);
         (frame.stamp.unsynced, frame.has_time) = (self.unsynced, !self.lacks_time);
         let mut window_cx = window::Context {
@@ -92,7 +93,7 @@ impl Windowing {
             limit_bytes: plan.limit_bytes,
             empty_results_left: MAX_EMPTY_RESULTS - self.empty_results,
             losses: &mut losses,
-            out: &mut Emitter { outlet, cx, frame, entropy, sorted: Vec::new(), sent: 0 },
+            out: &mut Emitter { onward, cx, frame, entropy, sorted: Vec::new(), sent: 0 },
         };
         let result = action(&mut self.window, &mut window_cx);
         self.empty_results = MAX_EMPTY_RESULTS - window_cx.empty_results_left;
@@ -104,12 +105,12 @@ impl Windowing {
 
     /// A clock that a wrong time has set ahead would make every later row late, for good.
     #[inline]
-    pub fn reset_wrong_clock(&mut self, time: i64, outlet: &mut Outlet, cx: &mut Context) {
+    pub fn reset_wrong_clock(&mut self, time: i64, onward: &mut Onward, cx: &mut Context) {
         if self.window.clock().is_some_and(|clock| cx.moment.refutes(clock, time))
-            && outlet.plan.shape.needs_time()
+            && onward.plan.shape.needs_time()
         {
             cx.tally.clock_resets += 1;
-            self.drive(outlet, cx, |window, cx| window.realign(time, cx));
+            self.drive(onward, cx, |window, cx| window.realign(time, cx));
         }
     }
 
@@ -121,21 +122,21 @@ impl Windowing {
     }
 
     #[inline(never)]
-    pub fn push(&mut self, env: &Env, outlet: &mut Outlet, cx: &mut Context) {
+    pub fn push(&mut self, env: &Env, onward: &mut Onward, cx: &mut Context) {
         let frame = env.frame;
         self.lacks_time = !frame.has_time;
         if frame.has_time {
             let time = cx.moment.bound(frame.stamp.ms);
-            self.reset_wrong_clock(time, outlet, cx);
+            self.reset_wrong_clock(cx.moment.up_to_wall(frame.stamp.ms), onward, cx);
             if !self.window.observe_quietly(time, cx.rule.tuning.late_tolerance_ms) {
-                self.drive(outlet, cx, |window, cx| window.observe(time, cx));
+                self.drive(onward, cx, |window, cx| window.observe(time, cx));
             }
         }
         (self.last_row_ms, self.unsynced, self.entropy) =
             (cx.moment.running_ms, frame.stamp.unsynced, frame.entropy);
         cx.start_row();
         let mut entry = self.entry.take().unwrap_or_default();
-        if let Err(fault) = self.enter(env, &mut entry, outlet, cx) {
+        if let Err(fault) = self.enter(env, &mut entry, onward, cx) {
             cx.tally.fail(fault);
         }
         entry.key.clear();
@@ -150,12 +151,12 @@ impl Windowing {
     }
 
     #[inline(always)]
-    fn enter(&mut self, env: &Env, entry: &mut Entry, outlet: &mut Outlet, cx: &mut Context) -> Outcome<()> {
-        let (plan, frame) = (outlet.plan, env.frame);
+    fn enter(&mut self, env: &Env, entry: &mut Entry, onward: &mut Onward, cx: &mut Context) -> Outcome<()> {
+        let (plan, frame) = (onward.plan, env.frame);
         if !env.passes(&plan.filter)? {
             return Ok(());
         }
-        let passes = env.passes(&outlet.stage.condition);
+        let passes = env.passes(&onward.stage.condition);
         let key = passes.and_then(|passes| passes.then(|| env.key(&plan.keys, &mut entry.key)).transpose());
         // A row that is in no result still fills a count, and still triggers a sliding window.
         let key = key.unwrap_or_else(|fault| {
@@ -190,12 +191,12 @@ impl Windowing {
             closes: env.passes(&plan.closes)?,
             partition: &KeyParts(env.key(&plan.partition, &mut entry.partition)?),
         };
-        cx.tally.late += u64::from(self.drive(outlet, cx, |window, cx| window.push(&row, cx)).is_err());
+        cx.tally.late += u64::from(self.drive(onward, cx, |window, cx| window.push(&row, cx)).is_err());
         Ok(())
     }
 
     /// The least time that a result still to come can have.
-    pub fn hold(&self, plan: &WindowPlan) -> Option<i64> {
+    pub fn watermark(&self, plan: &WindowPlan) -> Option<i64> {
         self.window
             .next_span(&plan.shape)
             .map(|span| if keeps_row_times(plan) { span.start } else { span.time })
@@ -208,7 +209,7 @@ fn keeps_row_times(plan: &WindowPlan) -> bool {
 }
 
 struct Emitter<'e, 'a, 'b, 'c> {
-    outlet: &'e mut Outlet<'a, 'b>,
+    onward: &'e mut Onward<'a, 'b>,
     cx: &'e mut Context<'c>,
     frame: &'e mut Frame,
     entropy: &'e mut u64,
@@ -220,7 +221,7 @@ struct Emitter<'e, 'a, 'b, 'c> {
 impl Emitter<'_, '_, '_, '_> {
     /// Takes the result in `frame`.
     fn offer(&mut self, span: Span, key: &Value) -> Outcome<()> {
-        let stage = self.outlet.stage;
+        let stage = self.onward.stage;
         *self.entropy = mix(*self.entropy, key.digest());
         self.frame.entropy = *self.entropy;
         self.cx.start_row();
@@ -243,7 +244,7 @@ impl Emitter<'_, '_, '_, '_> {
     }
 
     fn send(&mut self, frame: &Frame, span: Span) {
-        let Outlet { stage, projection, next, .. } = self.outlet;
+        let Onward { stage, projection, next, .. } = self.onward;
         if stage.limit.is_none_or(|limit| self.sent < limit) {
             self.sent += 1;
             let env = Env { window: Some((span.start, span.end)), ..self.cx.env(frame) };
@@ -254,7 +255,7 @@ impl Emitter<'_, '_, '_, '_> {
 
 impl Results<Value> for Emitter<'_, '_, '_, '_> {
     fn group(&mut self, span: Span, key: &Value, aggregate: &dyn Fn(usize) -> Value) {
-        let plan = self.outlet.plan;
+        let plan = self.onward.plan;
         self.frame.stamp.ms = span.time;
         self.frame.slots.extend(plan.results.iter().map(|result| match *result {
             ResultSlot::Key(index) => KeyParts::part(key, index, plan.keys.len()),
@@ -283,7 +284,7 @@ impl Results<Value> for Emitter<'_, '_, '_, '_> {
     }
 
     fn end(&mut self, span: Span) {
-        let (order, mut sorted) = (&self.outlet.stage.order, std::mem::take(&mut self.sorted));
+        let (order, mut sorted) = (&self.onward.stage.order, std::mem::take(&mut self.sorted));
         sorted.sort_by(|(left, _), (right, _)| {
             let mut keys = left.iter().zip(right).zip(order).map(|((left, right), (_, descending))| {
                 // Nulls come last in both directions.
@@ -301,6 +302,6 @@ impl Results<Value> for Emitter<'_, '_, '_, '_> {
     }
 
     fn boundary(&mut self, end: i64) {
-        (self.outlet.next)(Signal::Boundary(end), self.cx);
+        (self.onward.next)(Signal::Boundary(end), self.cx);
     }
 }
