@@ -19,9 +19,9 @@ use weir_engine::value::{Row, Value};
 
 use crate::codecs::postcard;
 use crate::config;
-use crate::connectors::mqtt::recent::Seen;
 use crate::files::{CsvOptions, Next, Recording, csv, encoding};
-use crate::link::Records;
+use crate::link::recent::Seen;
+use crate::record::Records;
 
 pub type Target = fn(&[u8]);
 

@@ -12,6 +12,7 @@ mod link;
 mod observe;
 mod pipeline;
 mod rate_limit;
+mod record;
 mod service;
 mod setup;
 mod store;

@@ -7,7 +7,7 @@ use weir_engine::units::{KIB, MIB};
 
 use crate::config::Config;
 use crate::connectors::mqtt::config::Version;
-use crate::connectors::mqtt::recent::Seen;
+use crate::link::recent::Seen;
 use crate::link::{Feed, Inlet};
 use crate::service::links::Link;
 use crate::{connectors, observe as status, store};

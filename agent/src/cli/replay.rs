@@ -20,8 +20,8 @@ use super::{ConfigPath, Failure, note};
 use crate::codecs::envelope::Origin;
 use crate::config;
 use crate::files::{CsvOptions, Next, Recording};
-use crate::link::Record;
 use crate::observe::text::Table;
+use crate::record::Record;
 
 const ENVELOPE_FIELDS: [&str; 7] = ["gateway", "epoch", "stream", "seq", "ts", "unsynced", "values"];
 

@@ -3,7 +3,7 @@
 use weir_engine::json::write_number;
 use weir_engine::value::Number;
 
-use crate::link::Record;
+use crate::record::Record;
 
 /// What all of an agent's envelopes have in common.
 #[derive(Clone, Debug)]

@@ -1,7 +1,7 @@
 //! InfluxDB's line protocol.
 
 use super::{Unfit, append, as_text, each_column};
-use crate::link::Record;
+use crate::record::Record;
 
 /// Up to here a double holds every integer.
 const EXACT_IN_DOUBLE: u128 = 1 << 53;

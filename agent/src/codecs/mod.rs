@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 
 use self::envelope::Origin;
 use crate::connectors::config::{Encoding, Format};
-use crate::link::Record;
+use crate::record::Record;
 
 /// Why a row was not added to a message.
 #[derive(Debug, PartialEq)]

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::envelope::Origin;
 use super::{Unfit, append, each_column};
-use crate::link::Record;
+use crate::record::Record;
 
 /// Its second byte is the format's version.
 pub const MAGIC: &[u8] = b"W\x01";

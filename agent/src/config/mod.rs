@@ -6,8 +6,6 @@
 mod agent;
 pub mod board;
 pub mod files;
-#[cfg(test)]
-mod tests;
 
 use std::collections::HashSet;
 use std::path::Path;

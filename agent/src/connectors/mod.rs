@@ -5,3 +5,5 @@ pub mod file;
 pub mod http;
 pub mod modbus;
 pub mod mqtt;
+#[cfg(test)]
+mod tests;

@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
 
-use super::{Inlet, Record, Records, lock};
+use super::{Inlet, lock};
+use crate::record::{Record, Records};
 
 /// Consecutive rows of one sink's queue.
 #[derive(Default)]

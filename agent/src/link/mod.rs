@@ -8,7 +8,7 @@ mod feed;
 mod inlet;
 pub mod net;
 pub mod peer;
-mod record;
+pub mod recent;
 mod reporter;
 pub mod sending;
 
@@ -18,7 +18,6 @@ use tokio::sync::watch;
 
 pub use self::feed::{Feed, FeedControl, Parcel};
 pub use self::inlet::{Batch, BrokerInput, Inlet, Input, Message, Receipt, Session, SessionState};
-pub use self::record::{Record, Records};
 pub use self::reporter::{Health, LinkKind, Reporter, Reporters};
 
 /// Tells a link to finish, at a clean stop or because a reload changed it.

@@ -14,7 +14,7 @@ use weir_engine::value::{Row, Value};
 use super::cpu_limit::CpuLimit;
 use super::outflow::Outflow;
 use crate::connectors::mqtt::config::MqttSource;
-use crate::connectors::mqtt::recent::Seen;
+use crate::link::recent::Seen;
 use crate::link::{Message, SessionState};
 use crate::setup::Setup;
 use crate::store::{self, Shelf, Store};

@@ -10,7 +10,7 @@ use weir_engine::time::Now;
 
 use super::Error;
 use super::table::{CHUNK_BYTES, Committed, Key, Kind, Table, disk_bytes};
-use crate::link::{Record, Records};
+use crate::record::{Record, Records};
 
 const BLOCK_BYTES: u64 = 256 << 10;
 

@@ -33,7 +33,8 @@ pub use self::room::COMMIT_BUDGET_BYTES;
 use self::room::Room;
 pub use self::table::Committed;
 use self::table::{CHUNK_BYTES, FORMAT, Key, Kind, Table};
-use crate::link::{Parcel, Record, Records};
+use crate::link::Parcel;
+use crate::record::{Record, Records};
 
 /// Past this, rows that wait in memory move into the open transaction.
 const STAGED_BYTES: usize = 128 << 10;

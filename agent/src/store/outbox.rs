@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Error;
 use super::table::{CHUNK_BYTES, Committed, Key, Kind, Table, disk_bytes};
-use crate::link::{Parcel, Records};
+use crate::link::Parcel;
+use crate::record::Records;
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 struct Head {

@@ -2,7 +2,6 @@
 
 pub mod client;
 pub mod config;
-pub mod recent;
 pub mod sink;
 pub mod source;
 pub mod topic;

@@ -4,7 +4,8 @@ use crate::codecs::envelope::Origin;
 use crate::codecs::{Draft, Unfit};
 use crate::connectors::config::{Encoding, Format};
 use crate::connectors::mqtt::topic::MAX_TOPIC_BYTES;
-use crate::link::{Feed, Record, Reporter};
+use crate::link::{Feed, Reporter};
+use crate::record::Record;
 
 /// Rows in a message, for the formats that exist to be batched.
 const DEFAULT_BATCH: usize = 1000;

@@ -279,7 +279,8 @@ mod tests {
     use std::task::{Context, Poll, Waker};
 
     use super::*;
-    use crate::link::{FeedControl, Inlet, LinkKind, Parcel, Record, Reporters};
+    use crate::link::{FeedControl, Inlet, LinkKind, Parcel, Reporters};
+    use crate::record::Record;
 
     const ROWS: u64 = 500;
 

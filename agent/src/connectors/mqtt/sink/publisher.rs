@@ -16,7 +16,8 @@ use crate::link::net::Backoff;
 use crate::link::sending::note_accepted;
 use crate::link::sending::packer::{Message, Packer, Route};
 use crate::link::sending::triage::{Refusal, Triage};
-use crate::link::{Feed, LinkKind, Record, Reporter, Reporters};
+use crate::link::{Feed, LinkKind, Reporter, Reporters};
+use crate::record::Record;
 
 /// Going back reads the backlog again, so the wait for it grows by this much for each row.
 const REST_PER_PASSED_ROW: Duration = Duration::from_micros(200);

@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use crate::link::Message;
+use super::Message;
 
 /// What a commit adds. A whole record starts afresh.
 #[derive(Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! Tests of whole configs.
 
-use super::*;
-use crate::connectors::modbus::field::{Field, Table};
+use super::modbus::field::{Field, Table};
+use crate::config::*;
 
 const BROKER: &str = "[broker.b]\nurl = 'mqtt://host'\n";
 const SOURCE: &str = "[source.s]\ntype = 'mqtt'\nbroker = 'b'\n";
