@@ -18,7 +18,8 @@ use weir_engine::value::columns::Columns;
 use weir_engine::value::{Row, Value};
 
 use crate::codecs::postcard;
-use crate::config;
+use crate::config::Tree;
+use crate::connectors;
 use crate::files::{CsvOptions, Next, Recording, csv, encoding};
 use crate::link::recent::Seen;
 use crate::record::Records;
@@ -30,6 +31,8 @@ const TARGETS: &[(&str, Target)] = &[
     // In the order of the alphabet.
     ("config", config),
     ("csv", csv),
+    ("modbus", connectors::modbus::fuzz::frames),
+    ("mqtt", connectors::mqtt::client::fuzz::packets),
     ("payload", payload),
     ("recording", recording),
     ("sql", sql),
@@ -165,7 +168,7 @@ fn config(bytes: &[u8]) {
         return;
     }
     std::fs::write(FOLDER.join("map.csv"), parts.next().unwrap_or_default()).expect("a scratch file");
-    let planned = config::parse("weir.toml", &text, &FOLDER).and_then(|config| {
+    let planned = Tree::parse(&text, &FOLDER).and_then(connectors::read).and_then(|(config, _)| {
         config.warnings.iter().for_each(show);
         Plan::new(&config.spec)
     });
@@ -189,7 +192,8 @@ fn names_a_file_elsewhere(key: &str, value: &toml::Value) -> bool {
 fn state(bytes: &[u8]) {
     static REAL: LazyLock<(Arc<Plan>, Vec<Saved>)> = LazyLock::new(|| {
         let text = include_str!("../../tests/fixtures/format-1/weir.toml");
-        let spec = config::parse("weir.toml", text, Path::new("")).expect("a valid fixture").spec;
+        let spec =
+            Tree::parse(text, Path::new("")).and_then(connectors::read).expect("a valid fixture").0.spec;
         let plan = Arc::new(Plan::new(&spec).expect("a valid fixture"));
         let reading = |n: i64| {
             let (ts, dev, v, ok) = (START_MS + n * 80_000_000, n % 3, n * 37 % 100, n % 4 == 0);

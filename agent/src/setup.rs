@@ -1,35 +1,37 @@
 //! A config that has passed every check, with its plan and its memory ceiling.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use weir_engine::diagnostic::Diagnostic;
-use weir_engine::plan::Plan;
+use weir_engine::plan::{Plan, Stream};
 use weir_engine::report::StreamId;
-use weir_engine::units::{MIB, format_duration, format_size};
+use weir_engine::units::{MIB, format_size};
 
 use crate::budget::ceiling::Ceiling;
-use crate::config::{self, Config};
-use crate::connectors::config::{Sink, Target};
+use crate::config::{Config, Tree};
+use crate::connectors;
+use crate::link::wiring::{Sink, Wiring};
 use crate::store::{Layout, Retention, Route};
 
 pub struct Setup {
     pub path: PathBuf,
     pub config: Config,
+    pub wiring: Wiring,
     pub plan: Arc<Plan>,
     pub ceiling: Ceiling,
 }
 
 impl Setup {
     pub fn load(path: &Path) -> Result<Setup, Diagnostic> {
-        let config = config::load(path)?;
+        let (config, wiring) = connectors::read(Tree::load(path)?)?;
         let plan = Arc::new(Plan::new(&config.spec)?);
-        let setup = Setup { path: path.into(), ceiling: Ceiling::of(&config, &plan), config, plan };
-        match setup.ceiling.bytes() <= setup.config.agent.memory_bytes {
-            true => Ok(setup),
-            false => Err(setup.over_the_limit()),
+        let ceiling = Ceiling::of(&config, &wiring, &plan);
+        let setup = Setup { path: path.into(), config, wiring, plan, ceiling };
+        if setup.ceiling.bytes() > setup.config.agent.memory_bytes {
+            return Err(setup.over_the_limit());
         }
+        Ok(setup)
     }
 
     fn over_the_limit(&self) -> Diagnostic {
@@ -65,42 +67,33 @@ impl Setup {
 
     /// What each stream is: a source's topics or period, a rule's SQL.
     pub fn definitions(&self) -> Vec<String> {
-        let (config, mut known) = (&self.config, HashMap::new());
-        let subscribed = config.inputs.iter().flat_map(|input| &input.sources);
-        known.extend(subscribed.map(|source| (&*source.name, source.filters.join(", "))));
-        let polled = config.buses.iter().flat_map(|bus| &bus.sources);
-        known.extend(
-            polled.map(|source| (&*source.name, format!("polled every {}", format_duration(source.every)))),
-        );
-        let streams = self.plan.streams().iter();
-        streams
-            .map(|stream| known.remove(&*stream.name).unwrap_or_else(|| stream.description.clone()))
-            .collect()
+        let definition = |stream: &Stream| match self.wiring.source(&stream.name) {
+            Some(source) => source.definition.clone(),
+            None => stream.description.clone(),
+        };
+        self.plan.streams().iter().map(definition).collect()
     }
 
     /// The streams that a history sink keeps.
     pub fn history_streams(&self) -> Vec<&str> {
-        let sinks = self.config.sinks.iter().filter(|sink| matches!(sink.target, Target::History(_)));
+        let sinks = self.wiring.sinks.iter().filter(|sink| sink.history.is_some());
         let streams = sinks.flat_map(|sink| self.plan.sink_streams(&sink.name));
         streams.map(|stream| self.plan.streams()[*stream].name.as_str()).collect()
     }
 
     /// The store's streams are the plan's, and its sinks are the config's, each in the same order.
     pub fn layout(&self) -> Layout {
-        let route = |stream: &weir_engine::plan::Stream| Route {
-            stream: stream.name.to_string(),
-            ..Route::default()
-        };
+        let route = |stream: &Stream| Route { stream: stream.name.to_string(), ..Route::default() };
         let mut streams: Vec<_> = self.plan.streams().iter().map(route).collect();
         // Of two history sinks that take one stream, the one that keeps it longer comes last, and has it.
-        let mut sinks: Vec<_> = self.config.sinks.iter().enumerate().collect();
-        sinks.sort_by_key(|(_, sink)| match &sink.target {
-            Target::History(history) => (history.partition.saturating_mul(history.keep), &sink.name),
-            _ => (std::time::Duration::ZERO, &sink.name),
+        let mut sinks: Vec<_> = self.wiring.sinks.iter().enumerate().collect();
+        sinks.sort_by_key(|(_, sink)| match sink.history {
+            Some(history) => (history.partition.saturating_mul(history.keep), &sink.name),
+            None => (std::time::Duration::ZERO, &sink.name),
         });
         for (index, sink) in sinks {
             for &stream in self.plan.sink_streams(&sink.name) {
-                let Target::History(history) = &sink.target else {
+                let Some(history) = sink.history else {
                     streams[stream].queues.push(index);
                     continue;
                 };
@@ -113,11 +106,11 @@ impl Setup {
             }
         }
         // A history sink must not hide the backlog of an earlier sink with its name.
-        let queue_name = |sink: &Sink| match sink.target {
-            Target::History(_) => format!("{}/history", sink.name),
-            _ => sink.name.clone(),
+        let queue_name = |sink: &Sink| match sink.history {
+            Some(_) => format!("{}/history", sink.name),
+            None => sink.name.clone(),
         };
-        let sinks = self.config.sinks.iter().map(queue_name).collect();
+        let sinks = self.wiring.sinks.iter().map(queue_name).collect();
         Layout { outbox_bytes: self.config.agent.outbox_bytes, sinks, streams }
     }
 }

@@ -6,11 +6,9 @@ use weir_engine::plan::{Plan, Stream};
 use weir_engine::units::{KIB, MIB};
 
 use crate::config::Config;
-use crate::connectors::mqtt::config::Version;
-use crate::link::recent::Seen;
+use crate::link::wiring::Wiring;
 use crate::link::{Feed, Inlet};
-use crate::service::links::Link;
-use crate::{connectors, observe as status, store};
+use crate::{observe, store};
 
 /// The pages of the C library that are used. A static build has them in the program.
 const LIBRARY_BYTES: u64 = if cfg!(target_feature = "crt-static") { 0 } else { 2 * MIB };
@@ -35,21 +33,20 @@ pub struct Ceiling {
     pub parts: Vec<Part>,
 }
 
-fn max_message_bytes(config: &Config) -> usize {
-    let sources = config.inputs.iter().flat_map(|input| &input.sources);
-    sources.map(|source| source.max_message_bytes).max().unwrap_or(0)
+fn max_message_bytes(wiring: &Wiring) -> usize {
+    wiring.subscriptions().map(|(_, subscription)| subscription.max_message_bytes).max().unwrap_or(0)
 }
 
 /// The largest row that the outbox and the history take, as JSON: any message, with some columns added.
-pub fn max_row_bytes(config: &Config) -> usize {
-    max_message_bytes(config).max(256 << 10) + (16 << 10)
+pub fn max_row_bytes(wiring: &Wiring) -> usize {
+    max_message_bytes(wiring).max(256 << 10) + (16 << 10)
 }
 
 impl Ceiling {
-    pub fn of(config: &Config, plan: &Plan) -> Ceiling {
+    pub fn of(config: &Config, wiring: &Wiring, plan: &Plan) -> Ceiling {
         let mut ceiling = Ceiling::default();
         let streams = plan.streams();
-        let row_bytes = max_row_bytes(config) as u64;
+        let row_bytes = max_row_bytes(wiring) as u64;
         let code_bytes = program_bytes().unwrap_or(LARGEST_PROGRAM_BYTES) + LIBRARY_BYTES;
         ceiling.add("program code", code_bytes);
         ceiling.add("process base", BASE_BYTES + BYTES_A_STREAM * streams.len() as u64);
@@ -57,49 +54,24 @@ impl Ceiling {
         for stream in streams {
             ceiling.add(format!("{} {}", stream.kind.word(), stream.name), stream.memory_bytes as u64);
         }
-        ceiling.add("engine", plan.working_bytes(max_message_bytes(config)) as u64);
+        ceiling.add("engine", plan.working_bytes(max_message_bytes(wiring)) as u64);
         // One batch fills while the other is processed. A message may begin at the very end of each.
-        let batch_bytes = Inlet::BATCH_BYTES + Inlet::RESERVE_BYTES + max_message_bytes(config);
+        let batch_bytes = Inlet::BATCH_BYTES + Inlet::RESERVE_BYTES + max_message_bytes(wiring);
         ceiling.add("input queue", 2 * batch_bytes as u64);
-        ceiling.add_links(config, row_bytes);
+        // The chunk in hand, and the one that took the read-ahead past its limit.
+        let feed_bytes = Feed::READ_AHEAD_BYTES as u64 + 2 * row_bytes;
+        for link in &wiring.links {
+            ceiling.add(link.name(), link.memory_bytes() + feed_bytes * link.sinks().len() as u64);
+        }
         // A row as JSON, as a record and as a chunk, and its page, which may be twice its size.
-        let rows_in_transit = if config.sinks.is_empty() { 0 } else { 5 * row_bytes };
+        let rows_in_transit = if wiring.sinks.is_empty() { 0 } else { 5 * row_bytes };
         ceiling.add("store", store::MEMORY_BYTES as u64 + rows_in_transit);
         let rollups = streams.iter().filter_map(Stream::defined_as::<RollupSpec>);
         let longest_ring = rollups.map(|rollup| rollup.intervals).max().unwrap_or(0);
         // The taps' own copy of a large row, and those on their way to tails and `weir history`.
-        ceiling.add("status", status::memory_bytes(streams.len(), longest_ring) as u64 + 8 * row_bytes);
+        ceiling.add("status", observe::memory_bytes(streams.len(), longest_ring) as u64 + 8 * row_bytes);
         ceiling.add("allocator", (ceiling.bytes() - code_bytes) / FRAGMENTATION_SHARE);
         ceiling
-    }
-
-    fn add_links(&mut self, config: &Config, row_bytes: u64) {
-        // The parcel in hand, and the one that took the read-ahead past its limit.
-        let feed_bytes = Feed::READ_AHEAD_BYTES as u64 + 2 * row_bytes;
-        for link in Link::all_of(config) {
-            match link {
-                Link::Bus(bus) => {
-                    self.add(format!("bus {}", bus.name), connectors::modbus::memory_bytes(&bus))
-                }
-                Link::Input(input) => {
-                    let seen_bytes = Seen::memory_bytes(input.broker.window(Version::V5)) as u64;
-                    let name = format!("input from broker {}", input.broker.name);
-                    self.add(name, connectors::mqtt::source::memory_bytes(&input) + seen_bytes);
-                }
-                Link::Mqtt { sinks, .. } => {
-                    let targets: Vec<_> = sinks.iter().map(|(_, target)| target).collect();
-                    let bytes =
-                        connectors::mqtt::sink::memory_bytes(&targets) + feed_bytes * targets.len() as u64;
-                    self.add(format!("output to broker {}", targets[0].broker.name), bytes);
-                }
-                Link::Http { name, target, .. } => {
-                    self.add(format!("sink {name}"), connectors::http::memory_bytes(&target) + feed_bytes);
-                }
-                Link::File { name, target, .. } => {
-                    self.add(format!("sink {name}"), connectors::file::memory_bytes(&target) + feed_bytes);
-                }
-            }
-        }
     }
 
     fn add(&mut self, name: impl Into<String>, bytes: u64) {

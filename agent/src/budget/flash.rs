@@ -1,16 +1,19 @@
 //! An estimate of what a config writes to flash. `bench/flash.py` holds it to the truth.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use weir_engine::plan::Plan;
 use weir_engine::report::StreamKind;
 use weir_engine::value::columns::Columns;
 
 use super::traffic::{Messages, Traffic};
-use crate::connectors::config::Target;
-use crate::connectors::mqtt::config::Version;
-use crate::pipeline::schedule::FORCED_PERIOD_MS;
-use crate::setup::Setup;
+use crate::config::Agent;
+use crate::link::wiring::Wiring;
 use crate::store::COMMIT_BUDGET_BYTES;
+
+/// To spare the flash, a short `max_delay` forces one commit in this time, after a first burst.
+pub const FORCED_PERIOD_MS: i64 = 1000;
 
 const DAY_S: f64 = 86_400.0;
 /// The pages that any commit rewrites.
@@ -49,26 +52,29 @@ impl Log {
 }
 
 impl FlashEstimate {
-    pub fn of(setup: &Setup, messages: Messages) -> FlashEstimate {
-        let traffic = Traffic::of_streams(setup, messages);
-        let mut logs = state_logs(setup, &traffic);
-        logs.extend(sink_logs(setup, &traffic));
+    pub fn of(agent: &Agent, wiring: &Wiring, plan: &Plan, messages: Messages) -> FlashEstimate {
+        let traffic = Traffic::of_streams(wiring, plan, messages);
+        let mut logs = state_logs(plan, &traffic);
+        logs.extend(sink_logs(wiring, plan, &traffic));
+        let mut rates = BTreeMap::<_, f64>::new();
+        for (_, subscription) in wiring.subscriptions() {
+            if let Some(window) = subscription.window {
+                *rates.entry((&subscription.broker, window)).or_default() += messages.a_second;
+            }
+        }
         // A broker's window forces a commit when it is half full.
         let mut for_windows = 0f64;
-        for input in setup.config.inputs.iter().filter(|input| !input.broker.ack_on_receipt) {
-            let rate =
-                messages.a_second * input.sources.iter().filter(|source| source.qos > 0).count() as f64;
-            let window = input.broker.window(input.broker.version.unwrap_or(Version::V5));
+        for ((_, window), rate) in rates {
             for_windows = for_windows.max(rate / f64::from(window.div_ceil(2).max(1)));
             logs.push(Log { changes_a_second: rate, bytes_a_second: rate * ID_BYTES });
         }
         let busiest = logs.iter().map(|log| log.changes_a_second).fold(0.0, f64::max);
         let data: f64 = logs.iter().map(|log| log.bytes_a_second).sum();
-        let regular = commit_rate(busiest, setup.config.agent.commit_interval)
+        let regular = commit_rate(busiest, agent.commit_interval)
             .max(for_windows)
             .max(data / COMMIT_BUDGET_BYTES as f64);
-        let usual = regular.max(forced_commits(setup, &traffic, |stream| stream.is_certain));
-        let most = regular.max(forced_commits(setup, &traffic, |_| true));
+        let usual = regular.max(forced_commits(agent, wiring, plan, &traffic, |stream| stream.is_certain));
+        let most = regular.max(forced_commits(agent, wiring, plan, &traffic, |_| true));
         FlashEstimate {
             commits_a_day: (usual * DAY_S) as u64,
             bytes_a_day: (bytes_a_second(usual, &logs) * DAY_S) as u64,
@@ -84,9 +90,9 @@ fn bytes_a_second(commits_a_second: f64, logs: &[Log]) -> f64 {
     commits_a_second * COMMIT_BYTES + logs.iter().map(of_log).sum::<f64>()
 }
 
-fn state_logs(setup: &Setup, traffic: &[Traffic]) -> Vec<Log> {
+fn state_logs(plan: &Plan, traffic: &[Traffic]) -> Vec<Log> {
     let mut logs = Vec::new();
-    for (id, stream) in setup.plan.streams().iter().enumerate() {
+    for (id, stream) in plan.streams().iter().enumerate() {
         if stream.identity.is_none() {
             continue;
         }
@@ -106,11 +112,11 @@ fn state_logs(setup: &Setup, traffic: &[Traffic]) -> Vec<Log> {
     logs
 }
 
-fn sink_logs(setup: &Setup, traffic: &[Traffic]) -> Vec<Log> {
+fn sink_logs(wiring: &Wiring, plan: &Plan, traffic: &[Traffic]) -> Vec<Log> {
     let mut logs = Vec::new();
-    for sink in &setup.config.sinks {
-        let taken = setup.plan.sink_streams(&sink.name).iter().map(|stream| Log::of_rows(&traffic[*stream]));
-        if let Target::History(_) = sink.target {
+    for sink in &wiring.sinks {
+        let taken = plan.sink_streams(&sink.name).iter().map(|stream| Log::of_rows(&traffic[*stream]));
+        if sink.history.is_some() {
             logs.extend(taken);
             continue;
         }
@@ -126,10 +132,16 @@ fn sink_logs(setup: &Setup, traffic: &[Traffic]) -> Vec<Log> {
 }
 
 /// The commits a second that sinks with a short `max_delay` force, for the streams that `flow`.
-fn forced_commits(setup: &Setup, traffic: &[Traffic], flows: fn(&Traffic) -> bool) -> f64 {
+fn forced_commits(
+    agent: &Agent,
+    wiring: &Wiring,
+    plan: &Plan,
+    traffic: &[Traffic],
+    flows: fn(&Traffic) -> bool,
+) -> f64 {
     let mut most = 0f64;
-    for sink in setup.config.sinks.iter().filter(|sink| sink.max_delay < setup.config.agent.commit_interval) {
-        let taken = setup.plan.sink_streams(&sink.name).iter().map(|stream| traffic[*stream]);
+    for sink in wiring.sinks.iter().filter(|sink| sink.max_delay < agent.commit_interval) {
+        let taken = plan.sink_streams(&sink.name).iter().map(|stream| traffic[*stream]);
         let bursts = taken.filter(flows).map(|stream| stream.bursts_a_second).sum();
         most = most.max(commit_rate(bursts, sink.max_delay));
     }

@@ -5,12 +5,11 @@ use weir_core::window::Shape;
 use weir_engine::nodes::rollup::{self, RollupPlan};
 use weir_engine::nodes::rule::plan::RulePlan;
 use weir_engine::nodes::rule::plan::stage::{Item, Stage, WindowPlan};
+use weir_engine::plan::Plan;
 use weir_engine::report::{StreamId, StreamKind};
 use weir_engine::value::Text;
 
-use crate::connectors::modbus::config::ModbusSource;
-use crate::connectors::modbus::field::Kind;
-use crate::setup::Setup;
+use crate::link::wiring::{Arrival, Polling, Wiring};
 
 /// Quotes, a colon and a comma.
 const PUNCTUATION_BYTES: f64 = 4.0;
@@ -43,17 +42,15 @@ pub struct Traffic {
 
 impl Traffic {
     /// By stream. Conditions are taken to pass every row.
-    pub fn of_streams(setup: &Setup, messages: Messages) -> Vec<Traffic> {
-        let plan = &setup.plan;
+    pub fn of_streams(wiring: &Wiring, plan: &Plan, messages: Messages) -> Vec<Traffic> {
         let mut all: Vec<Traffic> = Vec::new();
         for (id, stream) in plan.streams().iter().enumerate() {
             let input = Traffic::merged(&all, &stream.inputs);
             let traffic = match stream.kind {
-                StreamKind::Source => {
-                    let mut polled = setup.config.buses.iter().flat_map(|bus| &bus.sources);
-                    let polled = polled.find(|source| stream.name == source.name);
-                    polled.map_or(Traffic::of_messages(messages), Traffic::of_polls)
-                }
+                StreamKind::Source => match wiring.source(&stream.name).map(|source| &source.arrival) {
+                    Some(Arrival::Rows(polling)) => Traffic::of_polls(polling),
+                    _ => Traffic::of_messages(messages),
+                },
                 StreamKind::Events => Traffic::default(),
                 _ => match (plan.node::<RulePlan>(id), plan.node(id)) {
                     (Some(rule), _) => rule.stages.iter().fold(input, Traffic::through_stage),
@@ -90,17 +87,14 @@ impl Traffic {
         }
     }
 
-    fn of_polls(source: &ModbusSource) -> Traffic {
+    fn of_polls(polling: &Polling) -> Traffic {
         let mut row_bytes = column_bytes("ts", LONG_VALUE_BYTES);
-        for field in &source.fields {
-            let value_bytes = match field.kind {
-                Kind::Text { words } => 2.0 * f64::from(words),
-                _ => VALUE_BYTES,
-            };
-            row_bytes += column_bytes(&field.name, value_bytes);
+        for column in &polling.columns {
+            row_bytes +=
+                column_bytes(&column.name, column.text_bytes.map_or(VALUE_BYTES, |bytes| bytes as f64));
         }
-        let polls_a_second = 1.0 / source.every.as_secs_f64();
-        let keys = source.units.len() as f64;
+        let polls_a_second = 1.0 / polling.every.as_secs_f64();
+        let keys = polling.devices as f64;
         let rows_a_second = keys * polls_a_second;
         Traffic { rows_a_second, bursts_a_second: polls_a_second, row_bytes, keys, is_certain: true }
     }

@@ -12,7 +12,7 @@ use super::{ConfigPath, Failure, note};
 use crate::budget::ceiling::Part;
 use crate::budget::flash::FlashEstimate;
 use crate::budget::traffic::Messages;
-use crate::connectors::modbus;
+use crate::link::DeviceRequest;
 use crate::observe::text::{Table, counted};
 use crate::setup::Setup;
 
@@ -44,7 +44,7 @@ struct Report<'a> {
     gateway: &'a str,
     board: &'a str,
     streams: Vec<Stream<'a>>,
-    modbus_requests: Vec<Request<'a>>,
+    modbus_requests: Vec<DeviceRequest>,
     memory_parts: &'a [Part],
     memory_ceiling_bytes: u64,
     memory_limit_bytes: u64,
@@ -66,32 +66,26 @@ struct Stream<'a> {
     sinks: Vec<String>,
 }
 
-#[derive(Serialize)]
-struct Request<'a> {
-    bus: &'a str,
-    source: &'a str,
-    request: String,
-}
-
 pub fn run(args: Args) -> Result<(), Failure> {
     let setup = Setup::load(&args.config.path)?;
-    let flash =
-        FlashEstimate::of(&setup, Messages { a_second: args.message_rate, bytes: args.message_size.into() });
+    let messages = Messages { a_second: args.message_rate, bytes: args.message_size.into() };
+    let flash = FlashEstimate::of(&setup.config.agent, &setup.wiring, &setup.plan, messages);
+    let takes_messages = setup.wiring.subscriptions().next().is_some();
     let warnings: Vec<_> = setup.warnings().cloned().chain(wear_warning(&flash)).collect();
     warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
     let report = Report {
         gateway: &setup.config.agent.id,
         board: setup.config.agent.board.name,
         streams: streams(&setup),
-        modbus_requests: requests(&setup),
+        modbus_requests: setup.wiring.links.iter().flat_map(|link| link.requests()).collect(),
         memory_parts: &setup.ceiling.parts,
         memory_ceiling_bytes: setup.ceiling.bytes(),
         memory_limit_bytes: setup.config.agent.memory_bytes,
         commits_per_day: flash.commits_a_day,
         flash_bytes_per_day: flash.bytes_a_day,
         flash_bytes_per_day_at_most: flash.most_bytes_a_day,
-        assumed_message_rate: (!setup.config.inputs.is_empty()).then_some(args.message_rate),
-        assumed_message_bytes: (!setup.config.inputs.is_empty()).then_some(args.message_size),
+        assumed_message_rate: takes_messages.then_some(args.message_rate),
+        assumed_message_bytes: takes_messages.then_some(args.message_size),
         warnings: warnings.iter().map(Diagnostic::summary).collect(),
     };
     if args.json {
@@ -118,25 +112,10 @@ fn streams(setup: &Setup) -> Vec<Stream<'_>> {
         sinks: Vec::new(),
     });
     let mut streams: Vec<_> = streams.collect();
-    for sink in &setup.config.sinks {
+    for sink in &setup.wiring.sinks {
         setup.plan.sink_streams(&sink.name).iter().for_each(|id| streams[*id].sinks.push(sink.name.clone()));
     }
     streams
-}
-
-fn requests(setup: &Setup) -> Vec<Request<'_>> {
-    let mut requests = Vec::new();
-    for bus in &setup.config.buses {
-        for source in &bus.sources {
-            let described = modbus::describe(source).into_iter();
-            requests.extend(described.map(|request| Request {
-                bus: &bus.name,
-                source: &source.name,
-                request,
-            }));
-        }
-    }
-    requests
 }
 
 fn write_tables(out: &mut impl Write, report: &Report) -> io::Result<()> {
@@ -149,7 +128,7 @@ fn write_tables(out: &mut impl Write, report: &Report) -> io::Result<()> {
     writeln!(out, "{streams}")?;
 
     let mut requests = Table::new(["BUS", "SOURCE", "MODBUS REQUEST, FOR EACH UNIT"]);
-    for Request { bus, source, request } in &report.modbus_requests {
+    for DeviceRequest { bus, source, request } in &report.modbus_requests {
         requests.row([bus.to_string(), source.to_string(), request.clone()]);
     }
     if !requests.is_empty() {

@@ -7,7 +7,8 @@ use weir_engine::diagnostic::Diagnostic;
 use weir_engine::units::parse_duration;
 
 use super::{ConfigPath, Failure, note};
-use crate::config;
+use crate::config::Tree;
+use crate::connectors;
 use crate::connectors::modbus::config::Bus;
 use crate::connectors::modbus::field::{Kind, Raw, Table};
 use crate::connectors::modbus::request::Block;
@@ -99,7 +100,8 @@ fn find_bus(args: &Args) -> Result<Bus, Diagnostic> {
         keys.push(("url", args.bus.clone()));
         Bus::from_flags(&keys)?
     } else if keys.is_empty() {
-        let buses = config::load(&args.config.path)?.buses;
+        let (_, wiring) = connectors::read(Tree::load(&args.config.path)?)?;
+        let buses: Vec<Bus> = wiring.links_of_type().cloned().collect();
         buses.iter().find(|bus| bus.name == args.bus).cloned().ok_or_else(|| {
             let error = Diagnostic::new(format!("no source in the config polls a bus named `{}`", args.bus));
             error

@@ -18,7 +18,8 @@ use super::offline::{Console, TimeArgs, account};
 use super::watch::ColumnWatch;
 use super::{ConfigPath, Failure, note};
 use crate::codecs::envelope::Origin;
-use crate::config;
+use crate::config::Tree;
+use crate::connectors;
 use crate::files::{CsvOptions, Next, Recording};
 use crate::observe::text::Table;
 use crate::record::Record;
@@ -69,7 +70,7 @@ struct Feed {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    let mut config = config::load(&args.config.path)?;
+    let (mut config, _) = connectors::read(Tree::load(&args.config.path)?)?;
     config.spec.sources.iter_mut().for_each(|source| source.max_future_ms = i64::MAX);
     let plan = Arc::new(Plan::new(&config.spec)?);
     plan.warnings().iter().for_each(|warning| note(format!("warning: {warning}")));

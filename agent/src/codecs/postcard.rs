@@ -3,16 +3,23 @@
 //! Names and short texts are sent once a message, times and sequence numbers as steps, and
 //! decimals as their digits. Decoding gives back the very same envelopes.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::envelope::Origin;
-use super::{Unfit, append, each_column};
+use super::{Codec, Direction, Draft, Encoder, LARGE_BATCH, Unfit, append, each_column};
 use crate::record::Record;
+
+pub const CODEC: Codec = Codec {
+    name: "postcard",
+    encoder: Some(Direction { keys: &[], read: |_| Ok(Arc::new(PostcardEncoder)) }),
+};
 
 /// Its second byte is the format's version.
 pub const MAGIC: &[u8] = b"W\x01";
 /// `Item::End`, encoded.
-pub const END: &[u8] = &[3];
+const END: &[u8] = &[3];
 const SHAPE_TAG: u8 = 1;
 const ROW_TAG: u8 = 2;
 
@@ -73,9 +80,41 @@ struct Texts {
     count: usize,
 }
 
+#[derive(Debug, PartialEq)]
+struct PostcardEncoder;
+
+impl Encoder for PostcardEncoder {
+    fn write(&self, origin: &Origin, record: &Record, draft: &mut Draft) -> Result<(), Unfit> {
+        let memo = draft.memo.get_or_insert_with(|| Box::new(Dictionary::default()));
+        let dictionary: &mut Dictionary = memo.downcast_mut().expect("a draft has one format");
+        dictionary.write(origin, record, &mut draft.body)
+    }
+
+    fn content_type(&self) -> &'static str {
+        "application/octet-stream"
+    }
+
+    /// Names and texts are held again in each message's dictionary, and a row is built in pieces.
+    fn memory_bytes(&self, body_bytes: usize, messages: usize) -> usize {
+        8 * body_bytes + 4096 * messages
+    }
+
+    fn usual_batch(&self) -> usize {
+        LARGE_BATCH
+    }
+
+    fn is_text(&self) -> bool {
+        false
+    }
+
+    fn ending(&self) -> &'static [u8] {
+        END
+    }
+}
+
 /// What a message has said so far.
 #[derive(Default)]
-pub struct Dictionary {
+struct Dictionary {
     /// Each encoded, with the seq and ts of its last row.
     shapes: Vec<(Vec<u8>, u64, i64)>,
     texts: Texts,
@@ -83,7 +122,7 @@ pub struct Dictionary {
 
 impl Dictionary {
     /// Encodes [`Item`]s piece by piece, so that a row of many columns takes no more memory than its text.
-    pub fn write(&mut self, origin: &Origin, record: &Record, out: &mut Vec<u8>) -> Result<(), Unfit> {
+    fn write(&mut self, origin: &Origin, record: &Record, out: &mut Vec<u8>) -> Result<(), Unfit> {
         if self.shapes.is_empty() {
             out.extend_from_slice(MAGIC);
             put(&Header { gateway: &origin.gateway, epoch: origin.epoch }, out);

@@ -28,7 +28,7 @@ pub struct Agent {
     pub listen: Option<SocketAddr>,
 }
 
-pub(super) const KEYS: &[&str] =
+pub const KEYS: &[&str] =
     &["id", "board", "state_dir", "socket", "memory", "outbox", "commit_interval", "listen"];
 
 const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9470);

@@ -4,36 +4,102 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use weir_engine::units::KIB;
+use weir_engine::config::item::{Parsed, Section};
+use weir_engine::units::{KIB, MIB};
 
-use super::config::{FileTarget, Format};
+use super::{Connector, Tables, Type};
+use crate::codecs::{ENCODING_KEYS, Encoding};
+use crate::config::Context;
 use crate::link::net::Backoff;
 use crate::link::sending::packer::{Packer, Route};
 use crate::link::sending::{has_work, note_accepted, rests_until};
-use crate::link::{Feed, LinkKind, Reporters, Stop};
+use crate::link::wiring::{SINK_KEYS, Sink, Wiring};
+use crate::link::{Link, LinkContext, LinkKind, Task};
+
+pub(super) const CONNECTOR: Connector = Connector {
+    shared_table: None,
+    source_types: &[],
+    sink_types: &[Type { name: "file", keys: &[SINK_KEYS, ENCODING_KEYS, &["path", "max_size", "keep"]] }],
+    read,
+};
 
 /// Each write is synced, so rows are gathered up to this size.
 const CHUNK_BYTES: u64 = 64 * KIB;
+const THREAD_BYTES: u64 = 64 * KIB;
 
-pub fn memory_bytes(target: &FileTarget) -> u64 {
-    // The last term is the thread that writes.
-    Packer::memory_bytes(&target.encoding)
-        + 2 * (CHUNK_BYTES + target.encoding.max_message_bytes as u64)
-        + 64 * KIB
+#[derive(Clone, Debug, PartialEq)]
+struct FileTarget {
+    name: String,
+    gateway: String,
+    /// `None` is standard output.
+    path: Option<PathBuf>,
+    /// The size at which the file is rotated.
+    max_bytes: u64,
+    /// How many rotated files stay.
+    keep: u32,
+    encoding: Encoding,
 }
 
-pub async fn run(
-    name: String,
-    target: FileTarget,
-    mut feed: Feed,
-    gateway: String,
-    reporters: Reporters,
-    stop: Stop,
-) {
-    let reporter = reporters.add(LinkKind::Sink, &name);
-    let (mut packer, mut backoff) =
-        (Packer::new(&gateway, &feed, &target.encoding, &reporter), Backoff::default());
+fn read(tables: &Tables, context: &mut Context, wiring: &mut Wiring) -> Parsed<()> {
+    let mut earlier: Vec<Arc<FileTarget>> = Vec::new();
+    for section in &tables.sinks {
+        let target = Arc::new(read_target(section, context)?);
+        if let Some(other) = earlier.iter().find(|other| other.path.is_some() && other.path == target.path) {
+            let message = format!("the sinks `{}` and `{}` write the same file", other.name, target.name);
+            return Err(section.item.key_place.error(message).help("one sink can read several streams"));
+        }
+        let address =
+            target.path.as_ref().map_or("standard output".into(), |path| path.display().to_string());
+        wiring.sinks.push(Sink { uses_network: false, ..Sink::read(section, address, context)? });
+        wiring.links.push(target.clone());
+        earlier.push(target);
+    }
+    Ok(())
+}
+
+fn read_target(section: &Section, context: &Context) -> Parsed<FileTarget> {
+    let path = section.need("path")?;
+    let is_standard_output = path.word() == "-";
+    if is_standard_output {
+        section.refuse(&["max_size", "keep"], "does not apply to standard output")?;
+    }
+    Ok(FileTarget {
+        name: section.item.name()?,
+        gateway: context.agent.id.clone(),
+        path: if is_standard_output { None } else { Some(path.path(context.folder)?) },
+        max_bytes: section.or("max_size", 64 * MIB, |item| item.size(KIB..=u64::MAX))?,
+        keep: section.or("keep", 4, |item| item.integer(0..=1000))?,
+        encoding: Encoding::read(section, 320 * KIB)?,
+    })
+}
+
+impl Link for FileTarget {
+    fn name(&self) -> String {
+        format!("sink {}", self.name)
+    }
+
+    fn memory_bytes(&self) -> u64 {
+        let chunk_bytes = CHUNK_BYTES + self.encoding.max_message_bytes as u64;
+        Packer::memory_bytes(&self.encoding) + 2 * chunk_bytes + THREAD_BYTES
+    }
+
+    fn sinks(&self) -> Vec<String> {
+        vec![self.name.clone()]
+    }
+
+    fn run(self: Arc<Self>, context: LinkContext) -> Task {
+        Box::pin(run(self, context))
+    }
+}
+
+async fn run(target: Arc<FileTarget>, mut context: LinkContext) {
+    let mut feed = context.only_feed();
+    let stop = context.stop_sending;
+    let reporter = context.reporters.add(LinkKind::Sink, &target.name);
+    let mut packer = Packer::new(&target.gateway, &feed, &target.encoding, &reporter);
+    let mut backoff = Backoff::default();
     // Says at once whether the file can be written, not just at the first row.
     write(&target, Vec::new()).await.map_or_else(|cause| reporter.down(cause), |()| reporter.up());
     while has_work(&mut feed, &stop).await {
@@ -46,7 +112,7 @@ pub async fn run(
             last = Some(position);
             for message in &packer.messages {
                 chunk.extend_from_slice(&message.draft.body);
-                if is_text(&target) && !chunk.ends_with(b"\n") {
+                if target.encoding.encoder.is_text() && !chunk.ends_with(b"\n") {
                     chunk.push(b'\n');
                 }
                 rows += message.draft.rows;
@@ -55,23 +121,21 @@ pub async fn run(
         if let Err(cause) = write(&target, chunk).await {
             reporter.down(cause);
             feed.rewind();
-            match rests_until(backoff.failed(), &stop).await {
-                true => continue,
-                false => return,
+            if !rests_until(backoff.failed(), &stop).await {
+                return;
             }
+            continue;
         }
-        last.into_iter().for_each(|position| feed.accept(position));
+        if let Some(position) = last {
+            feed.accept(position);
+        }
         backoff.succeeded();
         note_accepted(&reporter, rows);
     }
 }
 
-fn is_text(target: &FileTarget) -> bool {
-    target.encoding.format != Format::Postcard
-}
-
 /// On a thread of its own, since a slow card or a full pipe must not hold up the other links.
-async fn write(target: &FileTarget, chunk: Vec<u8>) -> Result<(), String> {
+async fn write(target: &Arc<FileTarget>, chunk: Vec<u8>) -> Result<(), String> {
     let target = target.clone();
     let work = move || match &target.path {
         Some(path) => {
@@ -105,7 +169,7 @@ fn append(path: &Path, target: &FileTarget, chunk: &[u8]) -> io::Result<()> {
         return Ok(());
     }
     let mut last_byte = [b'\n'];
-    if length > 0 && is_text(target) {
+    if length > 0 && target.encoding.encoder.is_text() {
         file.read_exact_at(&mut last_byte, length - 1)?;
     }
     // A power cut may have left half a line, which must not spoil the next.

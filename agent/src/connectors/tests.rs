@@ -1,15 +1,41 @@
 //! Tests of whole configs.
 
-use super::modbus::field::{Field, Table};
-use crate::config::*;
+use std::path::Path;
+
+use weir_engine::nodes;
+use weir_engine::plan::spec::SourceSpec;
+
+use super::http::config::HttpTarget;
+use super::modbus::config::{BUS_KEYS, Bus, ModbusSource};
+use super::modbus::field::{self, Field, Table};
+use super::mqtt::config::BROKER_KEYS;
+use super::mqtt::sink::config::BrokerSinks;
+use super::mqtt::source::config::BrokerSources;
+use super::*;
+use crate::codecs::ENCODING_KEYS;
+use crate::config::agent;
+use crate::link::Link;
+use crate::link::wiring::SINK_KEYS;
 
 const BROKER: &str = "[broker.b]\nurl = 'mqtt://host'\n";
 const SOURCE: &str = "[source.s]\ntype = 'mqtt'\nbroker = 'b'\n";
 const POLL: &str =
     "[bus.b]\nurl = 'tcp://plc'\n[source.m]\ntype = 'modbus'\nbus = 'b'\nunit = 1\nevery = '1s'\n";
 
-fn config(text: &str) -> Parsed<Config> {
-    parse("weir.toml", text, Path::new("/etc/weir"))
+fn parse(text: &str, folder: &Path) -> Parsed<(Config, Wiring)> {
+    read(Tree::parse(text, folder)?)
+}
+
+fn config(text: &str) -> Parsed<(Config, Wiring)> {
+    parse(text, Path::new("/etc/weir"))
+}
+
+fn link<T: Link>((_, wiring): &(Config, Wiring)) -> &T {
+    wiring.links_of_type().next().unwrap()
+}
+
+fn polled(config: &(Config, Wiring)) -> &ModbusSource {
+    &link::<Bus>(config).sources[0]
 }
 
 fn refusal<T>(outcome: Parsed<T>) -> String {
@@ -17,13 +43,13 @@ fn refusal<T>(outcome: Parsed<T>) -> String {
 }
 
 fn with_map(map: &str) -> Parsed<Vec<Field>> {
-    config_with_map(map).map(|mut config| config.buses.remove(0).sources.remove(0).fields)
+    config_with_map(map).map(|config| polled(&config).fields.clone())
 }
 
-fn config_with_map(map: &str) -> Parsed<Config> {
+fn config_with_map(map: &str) -> Parsed<(Config, Wiring)> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("map.csv"), map).unwrap();
-    parse("weir.toml", &format!("{POLL}table = 'input'\nmap = 'map.csv'"), folder.path())
+    parse(&format!("{POLL}table = 'input'\nmap = 'map.csv'"), folder.path())
 }
 
 #[test]
@@ -96,7 +122,7 @@ fn no_error_quotes_a_secret() {
 
 #[test]
 fn overlapping_filters_get_a_warning() {
-    let warnings = config(&format!("{BROKER}{SOURCE}topic = ['a/+/c', 'a/b/#', 'z']")).unwrap().warnings;
+    let warnings = config(&format!("{BROKER}{SOURCE}topic = ['a/+/c', 'a/b/#', 'z']")).unwrap().0.warnings;
     assert_eq!(
         warnings.iter().map(|one| &one.message).collect::<Vec<_>>(),
         ["the filters `a/b/#` and `a/+/c` overlap"]
@@ -107,7 +133,7 @@ fn overlapping_filters_get_a_warning() {
 fn a_url_gives_its_host_and_path() {
     let read = |url: &str| {
         let config = config(&format!("[sink.k]\ntype = 'http'\nfrom = 's'\nurl = '{url}'")).ok()?;
-        let Target::Http(target) = &config.sinks[0].target else { return None };
+        let target: &HttpTarget = link(&config);
         Some(format!("{} {}", target.host, target.path.reveal().unwrap()))
     };
     for (url, want) in [
@@ -128,8 +154,8 @@ fn input_and_output_have_their_own_client_ids() {
         format!("{SOURCE}topic = 's'\n[sink.k]\ntype = 'mqtt'\nbroker = 'b'\nfrom = 's'\n[agent]\nid = 'gw'");
     for (given, want) in [("", ["weir-gw-b-in", "weir-gw-b-out"]), ("client_id = 'x'", ["x", "x-out"])] {
         let config = config(&format!("{BROKER}{given}\n{both}")).unwrap();
-        let output = &config.sinks[0].target.mqtt().unwrap().broker;
-        assert_eq!([&config.inputs[0].broker.client_id, &output.client_id], want);
+        let output = &link::<BrokerSinks>(&config).broker;
+        assert_eq!([&link::<BrokerSources>(&config).broker.client_id, &output.client_id], want);
     }
 }
 
@@ -144,8 +170,7 @@ fn requests_keep_to_the_limit_and_bridge_holes_only_when_asked() {
         ("max_registers = 1", &[(0, 2), (2, 2), (4, 2), (8, 2)]),
     ] {
         let config = config(&format!("{POLL}table = 'input'\n{keys}\n{fields}")).unwrap();
-        let blocks =
-            config.buses[0].sources[0].requests.iter().map(|one| (one.block.address, one.block.count));
+        let blocks = polled(&config).requests.iter().map(|one| (one.block.address, one.block.count));
         assert_eq!(blocks.collect::<Vec<_>>(), want, "{keys}");
     }
 }
@@ -161,7 +186,7 @@ fn addresses_are_counted_as_the_source_says() {
         ("reference", "address = '010001'", (Table::Coil, 10000)),
     ] {
         let config = config(&format!("{POLL}addressing = '{style}'\nfields.x = {{ {keys} }}")).unwrap();
-        let field = &config.buses[0].sources[0].fields[0];
+        let field = &polled(&config).fields[0];
         assert_eq!((field.table, field.address), want, "{keys}");
     }
 }
@@ -218,7 +243,7 @@ fn what_a_map_leaves_out_or_in_doubt_gets_one_warning() {
         ("name,,address,type\nv,10,1,u16\nw,10,2,u16", "no heading"),
         ("name,address,type\nv,1,u16\n#2 pump,2,u16\n#notes,,", "starts with `#`"),
     ] {
-        let warnings = config_with_map(map).unwrap().warnings;
+        let warnings = config_with_map(map).unwrap().0.warnings;
         assert!(matches!(&warnings[..], [only] if only.message.contains(want)), "{map}\n{warnings:?}");
     }
 }
@@ -226,7 +251,7 @@ fn what_a_map_leaves_out_or_in_doubt_gets_one_warning() {
 #[test]
 fn a_scale_inside_a_unit_gets_a_warning_unless_the_row_is_scaled() {
     let map = "name;address;type;scale;Unit\na;0;u16;;0,1 V\nb;1;u16;0,1;0,1 V\nc;2;u16;;1/min\nd;3;u16;;x10W\ne;4;u16;;4-20mA";
-    let warnings = config_with_map(map).unwrap().warnings;
+    let warnings = config_with_map(map).unwrap().0.warnings;
     let units: Vec<_> =
         warnings.iter().filter_map(|warning| warning.message.strip_prefix("the unit ")).collect();
     assert!(matches!(units[..], [a, d] if a.starts_with("`0,1 V`") && d.starts_with("`x10W`")), "{units:?}");
@@ -237,22 +262,28 @@ fn the_reference_lists_exactly_the_keys_of_each_table() {
     let page = include_str!("../../../docs/config.md");
     let mut tables = vec![
         ("[agent]".to_string(), agent::KEYS.to_vec()),
-        ("[broker.NAME]".into(), mqtt::BROKER_KEYS.concat()),
-        ("[bus.NAME]".into(), modbus::BUS_KEYS.concat()),
+        ("[broker.NAME]".into(), BROKER_KEYS.concat()),
+        ("[bus.NAME]".into(), BUS_KEYS.concat()),
         ("[source.NAME]".into(), SourceSpec::KEYS.to_vec()),
-        ("Modbus source".into(), modbus::SOURCE_KEYS.to_vec()),
-        ("Modbus field".into(), crate::connectors::modbus::field::KEYS.to_vec()),
-        ("MQTT source".into(), mqtt::SOURCE_KEYS.to_vec()),
-        ("[sink.NAME]".into(), [sink::COMMON_KEYS, sink::ENCODING_KEYS].concat()),
+        ("Modbus field".into(), field::KEYS.to_vec()),
+        ("[sink.NAME]".into(), [SINK_KEYS, ENCODING_KEYS].concat()),
     ];
     for kind in nodes::KINDS {
         let heading =
             if kind.table == "rollup" { "[[rollup]]".into() } else { format!("[{}.NAME]", kind.table) };
         tables.push((heading, kind.keys.to_vec()));
     }
-    for (name, (groups, _)) in sink::TYPES {
-        let own = groups.iter().filter(|group| ![sink::COMMON_KEYS, sink::ENCODING_KEYS].contains(group));
-        tables.push((format!("{name} sink"), own.flat_map(|group| group.iter().copied()).collect()));
+    let own_keys = |kind: &Type| {
+        let own =
+            kind.keys.iter().filter(|group| ![SourceSpec::KEYS, SINK_KEYS, ENCODING_KEYS].contains(group));
+        own.flat_map(|group| group.iter().copied()).collect()
+    };
+    for connector in CONNECTORS {
+        tables.extend(
+            connector.source_types.iter().map(|kind| (format!("{} source", kind.name), own_keys(kind))),
+        );
+        tables
+            .extend(connector.sink_types.iter().map(|kind| (format!("{} sink", kind.name), own_keys(kind))));
     }
     for (heading, mut keys) in tables {
         let is_it = |section: &&str| {

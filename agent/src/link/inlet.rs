@@ -9,10 +9,12 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, oneshot};
+use weir_core::Held;
+use weir_engine::value::Row;
 
 use super::{LinkKind, lock};
 
-/// An MQTT message as the broker delivered it.
+/// A message as a broker delivered it.
 #[derive(Clone, Copy, Debug)]
 pub struct Message<'a> {
     pub topic: &'a str,
@@ -45,10 +47,10 @@ pub enum Input<'a> {
         session: &'a Arc<SessionState>,
         message: Message<'a>,
     },
-    /// A Modbus poll's row, as a JSON object.
+    /// A row that a link has read.
     Poll {
         source: &'a str,
-        row: &'a [u8],
+        row: &'a Row,
     },
     /// A link or device came up or went down.
     Link {
@@ -64,7 +66,7 @@ enum Item {
     Subscribed { session: usize, filters: Vec<String> },
     Confirmed { session: usize, unconfirmed: usize },
     Message { session: usize, packet_id: Option<u16>, qos: u8, dup: bool, retain: bool },
-    Poll,
+    Poll(Row),
     Link { kind: LinkKind, up: bool },
 }
 
@@ -73,7 +75,7 @@ struct Entry {
     arrived: Instant,
     /// In `Batch::names`: the topic, source or link.
     name: Range<usize>,
-    /// In `Batch::bodies`: the payload, row or detail.
+    /// In `Batch::bodies`: the payload or detail.
     body: Range<usize>,
 }
 
@@ -83,6 +85,8 @@ pub struct Batch {
     entries: Vec<Entry>,
     names: String,
     bodies: Vec<u8>,
+    /// What the rows of polls hold.
+    row_bytes: usize,
     sessions: Vec<Arc<SessionState>>,
     /// Links that wait for the commit of this batch. Dropping a sender releases its link.
     pub settling: Vec<oneshot::Sender<()>>,
@@ -111,7 +115,7 @@ impl Batch {
                     session: &self.sessions[session],
                     message: Message { topic: name, payload: body, packet_id, qos, dup, retain },
                 },
-                Item::Poll => Input::Poll { source: name, row: body },
+                Item::Poll(ref row) => Input::Poll { source: name, row },
                 Item::Link { kind, up } => {
                     Input::Link { kind, name, up, detail: str::from_utf8(body).unwrap_or("") }
                 }
@@ -121,10 +125,13 @@ impl Batch {
     }
 
     fn bytes(&self) -> usize {
-        self.entries.len() * size_of::<Entry>() + self.names.len() + self.bodies.len()
+        self.entries.len() * size_of::<Entry>() + self.names.len() + self.bodies.len() + self.row_bytes
     }
 
     fn push(&mut self, item: Item, name: &str, body: &[u8]) {
+        if let Item::Poll(row) = &item {
+            self.row_bytes += row.heap_bytes();
+        }
         let name_start = self.names.len();
         let body_start = self.bodies.len();
         self.names.push_str(name);
@@ -145,6 +152,7 @@ impl Batch {
         self.entries.clear();
         self.names.clear();
         self.bodies.clear();
+        self.row_bytes = 0;
         self.sessions.clear();
         self.names.shrink_to(Inlet::BATCH_BYTES / 2);
         self.bodies.shrink_to(Inlet::BATCH_BYTES);
@@ -180,10 +188,9 @@ impl Inlet {
     /// Further room for polls and events, which cannot wait.
     pub const RESERVE_BYTES: usize = 128 << 10;
 
-    /// Hands over a poll's row as a JSON object. False if the pipeline is too far behind, and the
-    /// row is lost; the inlet counts that.
-    pub fn poll(&self, source: &str, row: &[u8]) -> bool {
-        self.push_now(Item::Poll, source, row)
+    /// Hands over a poll's row. If the pipeline is too far behind, the row is lost, and the inlet counts that.
+    pub fn poll(&self, source: &str, row: Row) {
+        self.push_now(Item::Poll(row), source, b"");
     }
 
     pub(super) fn link_event(&self, kind: LinkKind, name: &str, up: bool, detail: &str) {
@@ -198,6 +205,14 @@ impl Inlet {
     /// Makes the pipeline take a turn now, as for a request sent by another channel.
     pub fn wake(&self) {
         self.wake_locked(&mut lock(&self.0.queue));
+    }
+
+    /// Has all that was handed over committed now. The receiver ends when that is done.
+    pub fn force_commit(&self) -> oneshot::Receiver<()> {
+        let (sender, committed) = oneshot::channel();
+        lock(&self.0.queue).batch.settling.push(sender);
+        self.wake();
+        committed
     }
 
     /// For the pipeline: holds brokers' messages back, or lets them in again.
@@ -226,18 +241,17 @@ impl Inlet {
         }
     }
 
-    fn push_now(&self, item: Item, name: &str, body: &[u8]) -> bool {
+    fn push_now(&self, item: Item, name: &str, body: &[u8]) {
         let mut queue = lock(&self.0.queue);
         // A message at the size limit may have filled the batch alone, so it is not held against a poll.
         let largest = queue.batch.entries.iter().map(|entry| entry.body.len());
         let limit = Self::BATCH_BYTES + Self::RESERVE_BYTES;
         if queue.batch.bytes() >= limit && queue.batch.bytes() - largest.max().unwrap_or(0) >= limit {
             self.0.lost.fetch_add(1, Relaxed);
-            return false;
+            return;
         }
         queue.batch.push(item, name, body);
         self.announce(&mut queue, false);
-        true
     }
 
     fn announce(&self, queue: &mut Queue, urgent: bool) {
@@ -353,12 +367,8 @@ impl Session {
         }
     }
 
-    /// Has all that was handed over committed now. The receiver ends when that is done.
     pub fn force_commit(&self) -> oneshot::Receiver<()> {
-        let (sender, committed) = oneshot::channel();
-        lock(&self.inlet.0.queue).batch.settling.push(sender);
-        self.inlet.wake();
-        committed
+        self.inlet.force_commit()
     }
 
     /// For a clean stop: forces a commit, and gives the last packet ids to acknowledge.

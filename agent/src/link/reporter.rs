@@ -6,33 +6,10 @@ use std::time::{Duration, Instant};
 
 use weir_engine::diagnostic::{abridged, printable};
 
-use super::{Inlet, lock};
-use crate::observe::snapshot::LinkState;
+use super::{Inlet, LinkKind, LinkState, lock};
 
 const MAX_DETAIL_CHARS: usize = 400;
 const WARNING_PAUSE: Duration = Duration::from_secs(60);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum LinkKind {
-    /// A Modbus bus.
-    Bus,
-    /// One unit of a Modbus source, named `source` or `source/device`.
-    Device,
-    /// A broker's connection for sources.
-    BrokerInput,
-    Sink,
-}
-
-impl LinkKind {
-    pub fn noun(self) -> &'static str {
-        match self {
-            LinkKind::Bus => "bus",
-            LinkKind::Device => "device",
-            LinkKind::BrokerInput => "input from broker",
-            LinkKind::Sink => "sink",
-        }
-    }
-}
 
 /// All that is known of one link.
 #[derive(Clone, Debug)]
@@ -151,7 +128,7 @@ impl Reporter {
     }
 
     /// Adds to a counter, named in snake case. An amount of 0 makes it show before it first moves.
-    /// `status/counters.rs` must say what it means for the health.
+    /// `observe/counters.rs` must say what it means for the health.
     pub fn count(&self, counter: &'static str, amount: u64) {
         lock(&self.health).count(counter, amount);
     }

@@ -8,6 +8,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 pub use weir_engine::report::StreamKind;
 
+pub use crate::link::{LinkKind, LinkState};
+
 /// Counts that only some links, streams or sinks have, under names in snake case.
 pub type Counters = BTreeMap<String, u64>;
 
@@ -79,16 +81,6 @@ pub struct StoreStatus {
     pub counters: Counters,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum LinkState {
-    /// Has neither worked nor failed yet.
-    #[default]
-    Starting,
-    Up,
-    Down,
-}
-
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Health {
@@ -111,17 +103,6 @@ pub struct Trouble {
     pub at: i64,
     /// The latest cause, if the link raised it as a problem.
     pub detail: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum LinkKind {
-    /// The input connection to a broker. Output connections show as their sinks.
-    #[default]
-    Broker,
-    Bus,
-    /// One Modbus unit of a source.
-    Device,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -198,24 +179,4 @@ pub struct SinkStatus {
     /// How long an outage the outbox can still take at the recent rate. None while nothing flows.
     pub outage_hours_left: Option<f64>,
     pub counters: Counters,
-}
-
-impl LinkState {
-    pub fn word(self) -> &'static str {
-        match self {
-            LinkState::Starting => "starting",
-            LinkState::Up => "up",
-            LinkState::Down => "down",
-        }
-    }
-}
-
-impl LinkKind {
-    pub fn word(self) -> &'static str {
-        match self {
-            LinkKind::Broker => "broker",
-            LinkKind::Bus => "bus",
-            LinkKind::Device => "device",
-        }
-    }
 }

@@ -72,7 +72,7 @@ pub struct Deliveries {
 impl Deliveries {
     pub fn configure(&mut self, setup: &Setup) {
         let mut old: HashMap<_, _> = self.sinks.drain(..).map(|sink| (sink.name.clone(), sink)).collect();
-        for sink in &setup.config.sinks {
+        for sink in &setup.wiring.sinks {
             self.sinks
                 .push(Delivery { name: sink.name.clone(), ..old.remove(&sink.name).unwrap_or_default() });
         }

@@ -4,23 +4,22 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use weir_engine::diagnostic::abridged;
-use weir_engine::json;
 use weir_engine::report::StreamId;
 use weir_engine::run::{Engine, Meta};
 use weir_engine::time::TimeField;
+use weir_engine::value::Row;
 use weir_engine::value::columns::Columns;
-use weir_engine::value::{Row, Value};
 
 use super::cpu_limit::CpuLimit;
 use super::outflow::Outflow;
-use crate::connectors::mqtt::config::MqttSource;
 use crate::link::recent::Seen;
+use crate::link::wiring::{Arrival, Subscription};
 use crate::link::{Message, SessionState};
 use crate::setup::Setup;
 use crate::store::{self, Shelf, Store};
 
 struct Subscriber {
-    source: MqttSource,
+    subscription: Subscription,
     stream: StreamId,
     columns: Columns,
     time_field: Option<TimeField>,
@@ -56,26 +55,31 @@ pub struct Intake {
 
 impl Intake {
     pub fn configure(&mut self, setup: &Setup, out: &mut Outflow) {
-        let stream = |name: &str| setup.plan.stream(name).expect("every source is a stream");
-        let sources = setup.config.buses.iter().flat_map(|bus| &bus.sources);
-        self.polled = sources.map(|source| (source.name.clone(), stream(&source.name))).collect();
         let mut old: HashMap<_, _> =
             self.brokers.drain(..).map(|broker| (broker.name.clone(), broker)).collect();
-        for input in &setup.config.inputs {
-            let subscribers = input.sources.iter().map(|source| {
-                let stream = stream(&source.name);
-                let spec = setup.config.spec.sources.iter().find(|spec| spec.name.value == source.name);
-                let columns = setup.plan.streams()[stream].columns.clone();
-                out.outlets[stream].is_shown_whole = columns != Columns::All;
-                let time_field = spec.and_then(|spec| spec.time_field.clone());
-                Subscriber { source: source.clone(), stream, columns, time_field }
+        for session in setup.wiring.links.iter().filter_map(|link| link.session()) {
+            let kept = old.remove(&session.broker).unwrap_or_default();
+            self.brokers.push(Broker { name: session.broker, subscribers: Vec::new(), ..kept });
+        }
+        self.polled.clear();
+        // Sources that take one message get it in an order that the config's own order has no part in.
+        let mut sources: Vec<_> = setup.wiring.sources.iter().collect();
+        sources.sort_by_key(|source| source.name());
+        for source in sources {
+            let stream = setup.plan.stream(source.name()).expect("every source is a stream");
+            let Arrival::Messages(subscription) = &source.arrival else {
+                self.polled.insert(source.name().into(), stream);
+                continue;
+            };
+            let columns = setup.plan.streams()[stream].columns.clone();
+            out.outlets[stream].is_shown_whole = columns != Columns::All;
+            let broker = self.brokers.iter_mut().find(|broker| broker.name == subscription.broker);
+            broker.expect("a subscription has a session").subscribers.push(Subscriber {
+                subscription: subscription.clone(),
+                stream,
+                columns,
+                time_field: source.spec.time_field.clone(),
             });
-            let mut subscribers: Vec<_> = subscribers.collect();
-            // Sources that take one message get it in an order that the config's own order has no part in.
-            subscribers.sort_by(|left, right| left.source.name.cmp(&right.source.name));
-            let name = input.broker.name.clone();
-            let kept = old.remove(&name).unwrap_or_default();
-            self.brokers.push(Broker { name, subscribers, ..kept });
         }
     }
 
@@ -147,15 +151,12 @@ impl Intake {
         }
     }
 
-    pub fn poll(&mut self, source: &str, text: &[u8], engine: &mut Engine, out: &mut Outflow) {
+    pub fn poll(&mut self, source: &str, row: &Row, engine: &mut Engine, out: &mut Outflow) {
         let (Some(&stream), Some(_)) = (self.polled.get(source), &out.store) else {
             return self.lost.polls += 1;
         };
         self.uncommitted.polls += 1;
-        let push = |row: &mut Row| engine.push(stream, row, None, out.now, out);
-        if let Err(error) = json::decode_payload(text, &Columns::All, &mut self.row, push) {
-            engine.reject(stream, &error, out);
-        }
+        engine.push(stream, row, None, out.now, out);
     }
 
     /// A broker will soon stop sending for want of acknowledgements, or its session has changed.
@@ -213,13 +214,13 @@ impl Subscriber {
         out: &mut Outflow,
     ) {
         let Message { topic, payload, qos, retain, packet_id, .. } = *message;
-        if payload.is_empty() || !self.source.takes(message) {
+        if payload.is_empty() || !self.subscription.topics.takes(message) {
             return;
         }
         let meta = Meta { topic, qos, message_id: packet_id.unwrap_or(0), retain };
-        let decoded = json::decode_payload(payload, &self.columns, row, |row| {
+        let decoded = self.subscription.decoder.decode(payload, &self.columns, row, &mut |row| {
             if limit.admits_row() {
-                self.add_topic_columns(topic, row);
+                self.subscription.topics.add_columns(topic, row);
                 engine.push(self.stream, row, Some(&meta), out.now, out);
             } else {
                 let why = "a row is dropped, since the rules have spent 10 s of CPU time on its message";
@@ -239,20 +240,14 @@ impl Subscriber {
         }
     }
 
-    fn add_topic_columns(&self, topic: &str, row: &mut Row) {
-        for (name, level) in self.source.columns_of(topic) {
-            row.set(name, Value::text(level));
-        }
-    }
-
     /// People watch a source to learn its columns, so they get those that decoding skipped as well.
     fn show_whole(&self, message: &Message, row: &mut Row, out: &mut Outflow) {
         let outlet = &mut out.outlets[self.stream];
         outlet.tally.last_row_at = Some(out.now.wall_ms);
         if outlet.is_shown_whole && out.taps.wants(self.stream) {
             // With every column it may pass the limit on a row's size, and then it is not shown.
-            let _ = json::decode_payload(message.payload, &Columns::All, row, |row| {
-                self.add_topic_columns(message.topic, row);
+            let _ = self.subscription.decoder.decode(message.payload, &Columns::All, row, &mut |row| {
+                self.subscription.topics.add_columns(message.topic, row);
                 let ts =
                     self.time_field.as_ref().and_then(|field| field.read(row)).unwrap_or(out.now.wall_ms);
                 out.show(self.stream, ts, row);

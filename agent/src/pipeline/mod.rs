@@ -6,6 +6,7 @@
 pub mod cpu_limit;
 mod delivery;
 mod intake;
+mod link_records;
 mod outflow;
 mod recovery;
 mod row_size;
@@ -24,10 +25,10 @@ use weir_engine::time::Now;
 
 use self::delivery::Deliveries;
 use self::intake::Intake;
+use self::link_records::LinkRecords;
 use self::outflow::Outflow;
 use self::recovery::Failure;
-use crate::connectors::config::Target;
-use crate::link::{Feed, Inlet, Input, LinkKind};
+use crate::link::{Feed, Inlet, Input, LinkKind, SavedRecord};
 use crate::observe::Taps;
 use crate::observe::snapshot::Incident;
 use crate::observe::text::{counted, span};
@@ -44,6 +45,7 @@ pub struct Pipeline {
     intake: Intake,
     out: Outflow,
     deliveries: Deliveries,
+    link_records: LinkRecords,
     disk: Arc<dyn Disk>,
     epoch: u32,
     seed: u64,
@@ -69,6 +71,7 @@ impl Pipeline {
             intake: Intake::default(),
             out: Outflow::new(now),
             deliveries: Deliveries::default(),
+            link_records: LinkRecords::default(),
             disk,
             epoch: 0,
             seed,
@@ -88,6 +91,7 @@ impl Pipeline {
         self.out.configure(&self.setup);
         self.intake.configure(&self.setup, &mut self.out);
         self.deliveries.configure(&self.setup);
+        self.link_records.configure(&self.setup.wiring);
         self.configured_at = self.out.now.wall_ms;
     }
 
@@ -120,6 +124,16 @@ impl Pipeline {
     /// The topic filters of a broker's session.
     pub fn filters(&self, broker: &str) -> Vec<String> {
         self.intake.filters(broker)
+    }
+
+    /// The record of the link with this name.
+    pub fn saved_record(&mut self, link: &str) -> SavedRecord {
+        let stored = self.readable_store().map_or(Ok(Vec::new()), |store| link_records::read(store, link));
+        let bytes = stored.unwrap_or_else(|error| {
+            self.fail(error);
+            Vec::new()
+        });
+        self.link_records.attach(link, SavedRecord::new(&self.inlet, bytes))
     }
 
     pub fn taps(&mut self) -> &mut Taps {
@@ -192,7 +206,7 @@ impl Pipeline {
             false
         });
         self.engine.tick(now, &mut self.out);
-        if released || self.engine.has_changes() {
+        if released || self.engine.has_changes() || self.link_records.have_changes() {
             self.out.schedule.change(now.monotonic_ms);
         }
         let is_due = self.out.schedule.due().is_some_and(|due| due <= now.monotonic_ms);
@@ -220,7 +234,7 @@ impl Pipeline {
 
     /// How long input may pile up before it is taken, without making any row late.
     pub fn gather_ms(&self) -> u64 {
-        let delays = self.setup.config.sinks.iter().map(|sink| sink.max_delay);
+        let delays = self.setup.wiring.sinks.iter().map(|sink| sink.max_delay);
         let shortest = delays.fold(self.setup.config.agent.commit_interval, Ord::min);
         (milliseconds(shortest) / 2).min(100).unsigned_abs()
     }
@@ -244,6 +258,7 @@ impl Pipeline {
         saved::save(&mut self.engine, store, snapshots)?;
         store.expire_displaced(self.out.now)?;
         self.intake.save(store)?;
+        self.link_records.save(store)?;
         self.commits += u64::from(store.commit()?);
         tracing::debug!(
             "store: at commit {}, with {} bytes of new rows",
@@ -251,6 +266,7 @@ impl Pipeline {
             self.out.schedule.bytes
         );
         self.intake.acknowledge();
+        self.link_records.committed();
         self.out.schedule.clear(now_ms);
         self.deliveries.count_turnover(store, now_ms);
         // Only now, so that the copy that is put back has this commit too.
@@ -267,11 +283,13 @@ impl Pipeline {
     }
 
     fn report_loss(&mut self, index: usize, rows: u64, disk_is_tight: bool) {
-        let sink = &self.setup.config.sinks[index];
-        let cause = match sink.target {
-            _ if disk_is_tight => "the disk is nearly full",
-            Target::History(_) => "the history has reached its `max_size`",
-            _ => "the outbox is full",
+        let sink = &self.setup.wiring.sinks[index];
+        let cause = if disk_is_tight {
+            "the disk is nearly full"
+        } else if sink.history.is_some() {
+            "the history has reached its `max_size`"
+        } else {
+            "the outbox is full"
         };
         let detail = format!("{cause}, so it lost its oldest {}", counted(rows, "row"));
         tracing::warn!("sink {}: {detail}", sink.name);

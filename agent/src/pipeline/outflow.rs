@@ -80,7 +80,7 @@ impl Outflow {
             is_shown_whole: false,
             tally: tallies.remove(&stream.name).unwrap_or_default(),
         }));
-        for sink in &setup.config.sinks {
+        for sink in &setup.wiring.sinks {
             for &stream in setup.plan.sink_streams(&sink.name) {
                 let shortest = self.outlets[stream].max_delay_ms.get_or_insert(i64::MAX);
                 *shortest = milliseconds(sink.max_delay).min(*shortest);
@@ -88,7 +88,7 @@ impl Outflow {
         }
         self.taps.set_streams(self.outlets.iter().map(|outlet| outlet.name.as_str()));
         self.schedule.interval_ms = milliseconds(setup.config.agent.commit_interval);
-        self.max_row_bytes = max_row_bytes(&setup.config);
+        self.max_row_bytes = max_row_bytes(&setup.wiring);
     }
 
     /// Time never runs back, though input can be stamped just before the previous turn's end.

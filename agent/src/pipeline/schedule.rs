@@ -1,8 +1,8 @@
 //! When the next commit starts. Times are monotonic milliseconds.
 
+use crate::budget::flash::FORCED_PERIOD_MS;
 use crate::rate_limit::{RateLimit, TokenBucket};
 
-pub const FORCED_PERIOD_MS: i64 = 1000;
 /// The limit on commits that a short `max_delay` forces.
 const FORCED: RateLimit = RateLimit { burst: 600, period_ms: FORCED_PERIOD_MS };
 

@@ -4,20 +4,17 @@ use std::time::Instant;
 
 use weir_engine::nodes::rollup::RollupNode;
 use weir_engine::report::{RollupView, StreamCounters, StreamId};
-use weir_engine::units::format_duration;
 
 use super::{Pipeline, recovery};
 use crate::budget::ceiling::resident_bytes;
-use crate::connectors::config::{Sink, Target};
-use crate::connectors::mqtt::config::Broker;
-use crate::link::{self, LinkKind};
+use crate::link::wiring::Sink;
+use crate::link::{self, Endpoint, LinkKind, LinkState};
 use crate::observe::snapshot::{
     Clock, ConfigStatus, Counters, Health, Incident, LinkStatus, Memory, SinkStatus, Snapshot, StateMemory,
     StoreStatus, StreamStatus, Trouble,
 };
-use crate::observe::text::counted;
-use crate::observe::{Announcement, is_loss, snapshot as status};
-use crate::setup::{Setup, milliseconds};
+use crate::observe::{Announcement, is_loss};
+use crate::setup::milliseconds;
 
 /// The counters of a sink that have fields of their own in the status.
 const SENT: &str = "rows_sent";
@@ -34,8 +31,9 @@ impl Pipeline {
         let setup = &self.setup;
         let (rss_bytes, peak_rss_bytes) = resident_bytes();
         let wall_ms = |then: Instant| now.wall_ms - milliseconds(instant.saturating_duration_since(then));
-        let sinks = setup.config.sinks.iter().enumerate();
+        let sinks = setup.wiring.sinks.iter().enumerate();
         let streams = setup.definitions().into_iter().enumerate();
+        let endpoints: Vec<_> = setup.wiring.links.iter().flat_map(|link| link.endpoints()).collect();
         Snapshot {
             gateway: setup.config.agent.id.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
@@ -50,7 +48,7 @@ impl Pipeline {
             },
             memory: Memory { rss_bytes, peak_rss_bytes, ceiling_bytes: setup.ceiling.bytes() },
             store: self.store_status(),
-            links: links.iter().filter_map(|link| link_status(setup, link, &wall_ms)).collect(),
+            links: links.iter().filter_map(|link| link_status(&endpoints, link, &wall_ms)).collect(),
             streams: streams.map(|(id, definition)| self.stream_status(id, definition)).collect(),
             sinks: sinks.map(|(index, sink)| self.sink_status(index, sink, links, &wall_ms)).collect(),
         }
@@ -157,19 +155,17 @@ impl Pipeline {
 
     fn sink_status(&self, index: usize, sink: &Sink, links: &[link::Health], wall_ms: WallMs) -> SinkStatus {
         let (delivery, store) = (&self.deliveries.sinks[index], self.readable_store());
-        let (kind, address) = describe(&sink.target);
         let mut status = SinkStatus {
             name: sink.name.clone(),
-            kind: kind.into(),
-            address,
+            kind: sink.kind.clone(),
+            address: sink.address.clone(),
             inputs: self.setup.stream_names(self.setup.plan.sink_streams(&sink.name)),
             dropped: delivery.dropped,
             ..SinkStatus::default()
         };
-        if let Target::History(_) = sink.target {
+        if sink.history.is_some() {
             let (rows, bytes) = store.map_or((0, 0), |store| store.history_size(index));
-            let state =
-                if self.out.store.is_some() { status::LinkState::Up } else { status::LinkState::Down };
+            let state = if self.out.store.is_some() { LinkState::Up } else { LinkState::Down };
             let last_error = self.failure.incident.clone();
             status.health = Health { state, changed_at: self.configured_at, last_error, ..Health::default() };
             status.sent = delivery.kept;
@@ -199,8 +195,8 @@ impl Pipeline {
 
     /// A dead uplink stops every sink that uses the network, and they fill one outbox.
     fn outage_bytes_an_hour(&self, index: usize) -> f64 {
-        let sinks = &self.setup.config.sinks;
-        let is_remote = |sink: usize| matches!(sinks[sink].target, Target::Mqtt(_) | Target::Http(_));
+        let sinks = &self.setup.wiring.sinks;
+        let is_remote = |sink: usize| sinks[sink].uses_network;
         let stopped =
             (0..sinks.len()).filter(|other| *other == index || is_remote(index) && is_remote(*other));
         stopped.map(|sink| self.deliveries.bytes_an_hour(sink, self.out.now.monotonic_ms)).sum()
@@ -208,31 +204,6 @@ impl Pipeline {
 }
 
 type WallMs<'a> = &'a dyn Fn(Instant) -> i64;
-
-fn broker_address(broker: &Broker) -> String {
-    format!("{}://{}", if broker.tls.is_some() { "mqtts" } else { "mqtt" }, broker.host)
-}
-
-/// A sink's type and address. A URL's path may hold a token, so it is left out.
-fn describe(target: &Target) -> (&'static str, String) {
-    match target {
-        Target::Mqtt(mqtt) => ("mqtt", broker_address(&mqtt.broker)),
-        Target::Http(http) => {
-            ("http", format!("{}://{}", if http.tls.is_some() { "https" } else { "http" }, http.host))
-        }
-        Target::File(file) => {
-            ("file", file.path.as_ref().map_or("standard output".into(), |path| path.display().to_string()))
-        }
-        Target::History(history) => (
-            "history",
-            format!(
-                "{} of {}",
-                counted(history.keep.into(), "partition"),
-                format_duration(history.partition)
-            ),
-        ),
-    }
-}
 
 fn health(link: &link::Health, wall_ms: WallMs) -> Health {
     let last_error = link.last_error.clone().map(|(at, message)| Incident { at: wall_ms(at), message });
@@ -252,39 +223,14 @@ fn link_counters(link: &link::Health) -> Counters {
     counters(link.counters.iter().map(|counter| (counter.name, counter.count)))
 }
 
-fn link_status(setup: &Setup, link: &link::Health, wall_ms: WallMs) -> Option<LinkStatus> {
-    let config = &setup.config;
-    let (kind, address, streams) = match link.kind {
-        LinkKind::BrokerInput => {
-            let input = config.inputs.iter().find(|input| input.broker.name == link.name)?;
-            let streams = input.sources.iter().map(|source| source.name.clone()).collect();
-            (status::LinkKind::Broker, broker_address(&input.broker), streams)
-        }
-        LinkKind::Bus => {
-            let bus = config.buses.iter().find(|bus| bus.name == link.name)?;
-            let streams = bus.sources.iter().map(|source| source.name.clone()).collect();
-            (status::LinkKind::Bus, bus.port.to_string(), streams)
-        }
-        LinkKind::Device => {
-            let (name, device) =
-                link.name.split_once('/').map_or((&*link.name, None), |(name, device)| (name, Some(device)));
-            let mut sources =
-                config.buses.iter().flat_map(|bus| bus.sources.iter().map(move |source| (bus, source)));
-            let (bus, source) = sources.find(|(_, source)| source.name == name)?;
-            let unit = source.units.iter().find(|unit| unit.device.as_deref() == device)?;
-            (
-                status::LinkKind::Device,
-                format!("unit {} on bus {}", unit.id, bus.name),
-                vec![source.name.clone()],
-            )
-        }
-        LinkKind::Sink => return None,
-    };
+fn link_status(endpoints: &[Endpoint], link: &link::Health, wall_ms: WallMs) -> Option<LinkStatus> {
+    let endpoint =
+        endpoints.iter().find(|endpoint| endpoint.kind == link.kind && endpoint.name == link.name)?;
     Some(LinkStatus {
         name: link.name.clone(),
-        kind,
-        address,
-        streams,
+        kind: link.kind,
+        address: endpoint.address.clone(),
+        streams: endpoint.streams.clone(),
         health: health(link, wall_ms),
         last_reading_at: link.last_reading.map(wall_ms),
         counters: link_counters(link),

@@ -1,92 +1,30 @@
-//! The running links: one task for each bus, each broker's input, each broker's output and each other sink.
+//! The running links: one task for each.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, timeout_at};
 
-use super::worker::Handle;
-use crate::config::Config;
-use crate::connectors;
-use crate::connectors::config::{FileTarget, HttpTarget, MqttTarget, Sink, Target};
-use crate::connectors::modbus::config::Bus;
-use crate::connectors::mqtt::config::Input;
-use crate::link::{BrokerInput, Feed, Inlet, Reporters, Stop, Stopper};
+use super::worker::{Handle, Worker};
+use crate::link::{Inlet, Link, LinkContext, Reporters, Stop, Stopper};
 
 /// A source's last commit may be slow on a busy card.
-const SOURCE_GRACE: Duration = Duration::from_secs(10);
+const READING_GRACE: Duration = Duration::from_secs(10);
 /// What a sink has not delivered by then stays in the outbox.
-const SINK_GRACE: Duration = Duration::from_secs(3);
+const SENDING_GRACE: Duration = Duration::from_secs(3);
 
-/// All that a task depends on. A reload leaves it alone while this is unchanged.
-#[derive(Clone, PartialEq)]
-pub enum Link {
-    Bus(Bus),
-    Input(Input),
-    /// The sinks of one broker, which share a connection.
-    Mqtt {
-        gateway: String,
-        sinks: Vec<(String, MqttTarget)>,
-    },
-    Http {
-        gateway: String,
-        name: String,
-        target: HttpTarget,
-    },
-    File {
-        gateway: String,
-        name: String,
-        target: FileTarget,
-    },
-}
-
-impl Link {
-    pub fn all_of(config: &Config) -> Vec<Link> {
-        let (mut links, mut brokers) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
-        for Sink { name, target, .. } in &config.sinks {
-            let (gateway, name) = (config.agent.id.clone(), name.clone());
-            match target.clone() {
-                Target::Mqtt(target) => {
-                    brokers.entry(target.broker.name.clone()).or_default().push((name, *target))
-                }
-                Target::Http(target) => links.push(Link::Http { gateway, name, target: *target }),
-                Target::File(target) => links.push(Link::File { gateway, name, target }),
-                Target::History(_) => {}
-            }
-        }
-        links.extend(
-            brokers.into_values().map(|sinks| Link::Mqtt { gateway: config.agent.id.clone(), sinks }),
-        );
-        links.extend(config.buses.iter().cloned().map(Link::Bus));
-        links.extend(config.inputs.iter().cloned().map(Link::Input));
-        links
-    }
-
-    /// Whether a task can go on as `new`. An input takes other sources without reconnecting.
-    pub fn can_become(&self, new: &Link) -> bool {
-        match (self, new) {
-            (Link::Input(old), Link::Input(new)) => connectors::mqtt::source::shares_connection(old, new),
-            _ => self == new,
-        }
-    }
-
-    pub fn is_source(&self) -> bool {
-        matches!(self, Link::Bus(_) | Link::Input(_))
-    }
-}
-
-struct Task {
-    link: Link,
-    stopper: Stopper,
+struct Running {
+    link: Arc<dyn Link>,
+    updates: watch::Sender<Arc<dyn Link>>,
+    reading: Option<Stopper>,
+    sending: Stopper,
     join: JoinHandle<()>,
-    /// For an input, which follows it.
-    input: Option<watch::Sender<Input>>,
 }
 
 pub struct Links {
-    tasks: Vec<Task>,
+    running: Vec<Running>,
     inlet: Inlet,
     reporters: Reporters,
     worker: Handle,
@@ -94,87 +32,77 @@ pub struct Links {
 
 impl Links {
     pub fn new(inlet: Inlet, reporters: Reporters, worker: Handle) -> Links {
-        Links { tasks: Vec::new(), inlet, reporters, worker }
+        Links { running: Vec::new(), inlet, reporters, worker }
     }
 
-    /// Starts those of `wanted` that are not running.
-    pub async fn start(&mut self, wanted: Vec<Link>) {
+    /// Starts those of `wanted` that are not running, and updates the rest.
+    pub async fn start(&mut self, wanted: &[Arc<dyn Link>]) {
         for link in wanted {
-            let Some(task) = self.tasks.iter_mut().find(|task| task.link.can_become(&link)) else {
-                let ((stopper, stop), mut input) = (Stop::new(), None);
-                let join = self.spawn(link.clone(), stop, &mut input).await;
-                self.tasks.push(Task { link, stopper, join, input });
+            let Some(running) = self.running.iter_mut().find(|running| running.link.can_become(&**link))
+            else {
+                let running = self.spawn(link.clone()).await;
+                self.running.push(running);
                 continue;
             };
-            if let (Some(sender), Link::Input(input), true) = (&task.input, &link, task.link != link) {
-                sender.send_replace(input.clone());
-                task.link = link;
+            if !running.link.as_ref().equals(link.as_ref().as_any()) {
+                running.updates.send_replace(link.clone());
+                running.link = link.clone();
             }
         }
     }
 
-    async fn spawn(
-        &self,
-        link: Link,
-        stop: Stop,
-        sender: &mut Option<watch::Sender<Input>>,
-    ) -> JoinHandle<()> {
-        let (inlet, reporters) = (self.inlet.clone(), self.reporters.clone());
-        match link {
-            Link::Bus(bus) => spawn_local(connectors::modbus::run(bus, inlet, reporters, stop)),
-            Link::Input(input) => {
-                let broker = input.broker.name.as_str().into();
-                let name = input.broker.name.clone();
-                let subscribed = self.worker.run(move |worker| worker.pipeline.filters(&name)).await;
-                spawn_local(connectors::mqtt::source::run(
-                    sender.insert(watch::Sender::new(input)).subscribe(),
-                    BrokerInput { inlet, broker, subscribed },
-                    reporters,
-                    stop,
-                ))
+    async fn spawn(&self, link: Arc<dyn Link>) -> Running {
+        let (reading, stop_reading) = Stop::new();
+        let (sending, stop_sending) = Stop::new();
+        let (updates, receiver) = watch::channel(link.clone());
+        let inlet = self.inlet.clone();
+        let reporters = self.reporters.clone();
+        let settings = link.clone();
+        let connect = move |Worker { pipeline, .. }: &mut Worker| {
+            let feed = |sink: &String| pipeline.feed(sink).expect("the pipeline has the same config");
+            LinkContext {
+                inlet,
+                reporters,
+                feeds: settings.sinks().iter().map(feed).collect(),
+                subscribed: settings
+                    .session()
+                    .map_or(Vec::new(), |session| pipeline.filters(&session.broker)),
+                saved: pipeline.saved_record(&settings.name()),
+                updates: receiver,
+                stop_reading,
+                stop_sending,
             }
-            Link::Mqtt { gateway, sinks } => {
-                let mut members = Vec::new();
-                for (name, target) in sinks {
-                    members.push(connectors::mqtt::sink::MqttSink {
-                        feed: self.feed(&name).await,
-                        name,
-                        target,
-                    });
-                }
-                spawn_local(connectors::mqtt::sink::run(members, gateway, reporters, stop))
-            }
-            Link::Http { gateway, name, target } => {
-                let feed = self.feed(&name).await;
-                spawn_local(connectors::http::run(name, target, feed, gateway, reporters, stop))
-            }
-            Link::File { gateway, name, target } => {
-                let feed = self.feed(&name).await;
-                spawn_local(connectors::file::run(name, target, feed, gateway, reporters, stop))
-            }
+        };
+        let context = self.worker.run(connect).await;
+        let join = spawn_local(link.clone().run(context));
+        Running { link, updates, reading: Some(reading), sending, join }
+    }
+
+    /// Stops the chosen links and waits until they have ended. Their input ends first and is
+    /// committed, so that their sinks can still deliver its rows.
+    pub async fn stop(&mut self, is_chosen: impl Fn(&dyn Link) -> bool) {
+        let mut chosen: Vec<_> = self.running.extract_if(.., |running| is_chosen(&*running.link)).collect();
+        for running in &mut chosen {
+            running.reading = None;
         }
+        let (readers, senders) = chosen.into_iter().partition(|running| running.link.sinks().is_empty());
+        finish(readers, READING_GRACE).await;
+        self.worker.run(|worker| worker.pipeline.commit()).await;
+        finish(senders, SENDING_GRACE).await;
     }
+}
 
-    async fn feed(&self, sink: &str) -> Feed {
-        let sink = sink.to_owned();
-        self.worker
-            .run(move |worker| worker.pipeline.feed(&sink))
-            .await
-            .expect("the pipeline has the same config")
+async fn finish(links: Vec<Running>, grace: Duration) {
+    let deadline = Instant::now() + grace;
+    let mut joins = Vec::new();
+    for Running { sending, join, .. } in links {
+        drop(sending);
+        joins.push(join);
     }
-
-    /// Stops the chosen links, all at once, and waits until they have ended.
-    pub async fn stop(&mut self, is_chosen: impl Fn(&Link) -> bool) {
-        let began = Instant::now();
-        let ending = self.tasks.extract_if(.., |task| is_chosen(&task.link)).map(|task| {
-            drop(task.stopper);
-            (task.join, began + if task.link.is_source() { SOURCE_GRACE } else { SINK_GRACE })
-        });
-        for (mut join, deadline) in ending.collect::<Vec<_>>() {
-            if timeout_at(deadline, &mut join).await.is_err() {
-                join.abort();
-                let _cancelled = join.await;
-            }
+    for mut join in joins {
+        if timeout_at(deadline, &mut join).await.is_err() {
+            join.abort();
+            let _cancelled = join.await;
         }
     }
 }

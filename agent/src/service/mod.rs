@@ -18,12 +18,11 @@ use weir_engine::diagnostic::Diagnostic;
 use weir_engine::units::format_size;
 
 use self::clock::Clock;
-use self::links::{Link, Links};
+use self::links::Links;
 use self::worker::{Handle, Worker};
 use crate::budget::ceiling;
-use crate::config::Config;
-use crate::link::peer::Host;
-use crate::link::{Inlet, Reporters};
+use crate::link::wiring::Wiring;
+use crate::link::{Inlet, Reporters, SessionId};
 use crate::observe::snapshot::Incident;
 use crate::observe::{Asker, control, web};
 use crate::pipeline::Pipeline;
@@ -135,14 +134,14 @@ impl Service {
         );
         log_warnings(&setup);
         let mut links = Links::new(inlet, reporters, worker.clone());
-        links.start(Link::all_of(&setup.config)).await;
+        links.start(&setup.wiring.links).await;
         systemd::ready();
         Ok(Service { setup, worker, links, asker, web, control })
     }
 
     async fn restart_sinks(&mut self) {
-        self.links.stop(|link| !link.is_source()).await;
-        self.links.start(Link::all_of(&self.setup.config)).await;
+        self.links.stop(|link| !link.sinks().is_empty()).await;
+        self.links.start(&self.setup.wiring.links).await;
     }
 
     /// Everything that can be refused is checked before anything changes.
@@ -168,7 +167,7 @@ impl Service {
         if let Some((key, _)) = fixed.into_iter().find(|(_, has_changed)| *has_changed) {
             return Err(Diagnostic::new(format!("`{key}` has changed, which takes a restart")));
         }
-        if let Some(id) = abandoned_session(&self.setup.config, &setup.config) {
+        if let Some(id) = abandoned_session(&self.setup.wiring, &setup.wiring) {
             return Err(Diagnostic::new(format!(
                 "the client id `{id}` has changed, which takes a restart, and loses what the broker queues for it"
             )));
@@ -182,8 +181,8 @@ impl Service {
     }
 
     async fn apply(&mut self, setup: Arc<Setup>) {
-        let wanted = Link::all_of(&setup.config);
-        self.wind_down(|link| !wanted.iter().any(|new| link.can_become(new))).await;
+        let wanted = &setup.wiring.links;
+        self.links.stop(|link| !wanted.iter().any(|new| link.can_become(&**new))).await;
         let for_pipeline = setup.clone();
         self.worker.run(|worker| worker.pipeline.reload(for_pipeline)).await;
         self.links.start(wanted).await;
@@ -198,16 +197,9 @@ impl Service {
         self.worker.run(|worker| (worker.reloads, worker.reload_error) = (worker.reloads + 1, None)).await;
     }
 
-    /// Sources first, so that sinks can still deliver their last rows.
-    async fn wind_down(&mut self, is_chosen: impl Fn(&Link) -> bool) {
-        self.links.stop(|link| link.is_source() && is_chosen(link)).await;
-        self.worker.run(|worker| worker.pipeline.commit()).await;
-        self.links.stop(is_chosen).await;
-    }
-
     async fn stop(mut self) -> Result<(), String> {
         systemd::stopping();
-        self.wind_down(|_| true).await;
+        self.links.stop(|_| true).await;
         // While the directory is still locked, or this could remove the next agent's socket.
         drop((self.control, self.web));
         self.worker.close().await.inspect(|()| tracing::info!("stopped"))
@@ -215,19 +207,19 @@ impl Service {
 }
 
 /// The client id of an input that would come back to the same broker under another id.
-fn abandoned_session<'a>(old: &'a Config, new: &Config) -> Option<&'a str> {
-    let sessions = |config: &Config| -> Vec<_> {
-        config
-            .inputs
-            .iter()
-            .map(|input| (input.broker.host.clone(), input.broker.client_id.clone()))
-            .collect()
+fn abandoned_session(old: &Wiring, new: &Wiring) -> Option<String> {
+    let sessions =
+        |wiring: &Wiring| -> Vec<_> { wiring.links.iter().filter_map(|link| link.session()).collect() };
+    let is_in = |sessions: &[SessionId], one: &SessionId| {
+        sessions.iter().any(|other| other.host == one.host && other.client_id == one.client_id)
     };
-    let (before, after) = (sessions(old), sessions(new));
-    let is_replaced = |session: &(Host, String)| {
-        !after.contains(session) && after.iter().any(|other| other.0 == session.0 && !before.contains(other))
+    let before = sessions(old);
+    let after = sessions(new);
+    let is_replaced = |session: &&SessionId| {
+        !is_in(&after, session)
+            && after.iter().any(|other| other.host == session.host && !is_in(&before, other))
     };
-    Some(&old.inputs[before.iter().position(is_replaced)?].broker.client_id)
+    before.iter().find(is_replaced).map(|session| session.client_id.clone())
 }
 
 fn log_warnings(setup: &Setup) {

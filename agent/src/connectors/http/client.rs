@@ -20,8 +20,8 @@ use tokio::time::timeout;
 use weir_engine::diagnostic::abridged;
 use weir_engine::units::format_duration;
 
+use super::config::HttpTarget;
 use super::secrets::Secrets;
-use crate::connectors::config::{Format, HttpTarget};
 use crate::link::net;
 use crate::link::peer::Secret;
 
@@ -150,7 +150,7 @@ impl<'a> Client<'a> {
         let mut all = vec![
             ("Host", target.host.to_string().trim_end_matches(default_port).to_string()),
             ("User-Agent", concat!("weir/", env!("CARGO_PKG_VERSION")).into()),
-            ("Content-Type", content_type(&target.encoding.format).into()),
+            ("Content-Type", target.encoding.encoder.content_type().into()),
         ];
         if target.gzip {
             all.push(("Content-Encoding", "gzip".into()));
@@ -186,14 +186,6 @@ fn explain(error: &hyper::Error) -> String {
         net::Error::Closed.to_string()
     } else {
         format!("the reply is not HTTP that we can read ({error}); does the server want https://?")
-    }
-}
-
-fn content_type(format: &Format) -> &'static str {
-    match format {
-        Format::Json | Format::Flat | Format::Thingsboard => "application/json",
-        Format::Postcard => "application/octet-stream",
-        Format::Influx { .. } => "text/plain; charset=utf-8",
     }
 }
 

@@ -1,37 +1,54 @@
 //! The HTTP sink: a POST a message, one at a time.
 
 mod client;
+pub mod config;
 mod secrets;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 use weir_engine::units::KIB;
 
 use self::client::{Client, Reply};
-use super::config::HttpTarget;
+pub(super) use self::config::CONNECTOR;
+use self::config::HttpTarget;
 use crate::link::net::{self, Backoff};
 use crate::link::sending::pacer::Pacer;
 use crate::link::sending::packer::{Packer, Route};
 use crate::link::sending::triage::{Refusal, Triage};
 use crate::link::sending::{has_work, note_accepted, rests_until};
-use crate::link::{Feed, LinkKind, Reporter, Reporters, Stop};
+use crate::link::{Feed, Link, LinkContext, LinkKind, Reporter, Task};
 
 /// A wrong clock or a wild header must not silence the sink for longer.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
-pub fn memory_bytes(target: &HttpTarget) -> u64 {
-    let message_bytes = target.encoding.max_message_bytes as u64;
-    let gzip_bytes = if target.gzip { 384 * KIB + 2 * message_bytes } else { 0 };
-    net::memory_bytes(target.tls.as_ref())
-        + Packer::memory_bytes(&target.encoding)
-        + message_bytes
-        + gzip_bytes
-        + 160 * KIB
+impl Link for HttpTarget {
+    fn name(&self) -> String {
+        format!("sink {}", self.name)
+    }
+
+    fn memory_bytes(&self) -> u64 {
+        let message_bytes = self.encoding.max_message_bytes as u64;
+        let gzip_bytes = if self.gzip { 384 * KIB + 2 * message_bytes } else { 0 };
+        net::memory_bytes(self.tls.as_ref())
+            + Packer::memory_bytes(&self.encoding)
+            + message_bytes
+            + gzip_bytes
+            + 160 * KIB
+    }
+
+    fn sinks(&self) -> Vec<String> {
+        vec![self.name.clone()]
+    }
+
+    fn run(self: Arc<Self>, context: LinkContext) -> Task {
+        Box::pin(run(self, context))
+    }
 }
 
 /// What a reply means for the rows that were sent.
-enum Verdict {
+enum Disposition {
     Accepted,
     /// The fault may lie with these rows, or one of them.
     Refused {
@@ -45,16 +62,16 @@ enum Verdict {
     },
 }
 
-fn judge(outcome: Result<Reply, String>) -> Verdict {
+fn judge(outcome: Result<Reply, String>) -> Disposition {
     let Reply { status, retry_after, excerpt } = match outcome {
         Ok(reply) => reply,
-        Err(cause) => return Verdict::Later { wait: Duration::ZERO, cause },
+        Err(cause) => return Disposition::Later { wait: Duration::ZERO, cause },
     };
     let hint = match status {
-        200..=299 => return Verdict::Accepted,
+        200..=299 => return Disposition::Accepted,
         409 if !retry_after.is_zero() => "the server cannot take rows now",
         400 | 409 | 413 | 422 => {
-            return Verdict::Refused {
+            return Disposition::Refused {
                 is_too_large: status == 413,
                 cause: format!("HTTP {status} {excerpt}"),
             };
@@ -67,23 +84,18 @@ fn judge(outcome: Result<Reply, String>) -> Verdict {
         _ => "the server cannot take rows now",
     };
     let quoted = if excerpt.is_empty() { excerpt } else { format!(" ({excerpt})") };
-    Verdict::Later {
+    Disposition::Later {
         wait: retry_after.min(LONGEST_RETRY_AFTER),
         cause: format!("HTTP {status}: {hint}{quoted}"),
     }
 }
 
-pub async fn run(
-    name: String,
-    target: HttpTarget,
-    feed: Feed,
-    gateway: String,
-    reporters: Reporters,
-    stop: Stop,
-) {
-    let reporter = reporters.add(LinkKind::Sink, &name);
+async fn run(target: Arc<HttpTarget>, mut context: LinkContext) {
+    let feed = context.only_feed();
+    let stop = context.stop_sending;
+    let reporter = context.reporters.add(LinkKind::Sink, &target.name);
     let mut sink = HttpSink {
-        packer: Packer::new(&gateway, &feed, &target.encoding, &reporter),
+        packer: Packer::new(&target.gateway, &feed, &target.encoding, &reporter),
         triage: Triage::new(&reporter),
         client: Client::new(&target),
         pacer: Pacer::new(target.rate),
@@ -135,26 +147,28 @@ impl HttpSink<'_> {
         let rows = message.draft.rows;
         self.pacer.spend(message.draft.body.len());
         match judge(self.client.post(&message.draft.body).await) {
-            Verdict::Later { wait, cause } => {
+            Disposition::Later { wait, cause } => {
                 self.reporter.down(cause);
                 self.triage.rewind(&mut self.feed);
                 return Some(self.backoff.failed().max(Instant::now() + wait));
             }
-            verdict if is_probe => self.triage.probed(matches!(verdict, Verdict::Accepted), &mut self.feed),
-            Verdict::Accepted => {
+            verdict if is_probe => {
+                self.triage.probed(matches!(verdict, Disposition::Accepted), &mut self.feed)
+            }
+            Disposition::Accepted => {
                 note_accepted(&self.reporter, rows);
                 self.feed.accept(last);
                 self.backoff.succeeded();
                 self.packer.passed();
                 self.triage.accepted();
             }
-            Verdict::Refused { cause, .. } if self.packer.packs_single_rows() => {
+            Disposition::Refused { cause, .. } if self.packer.packs_single_rows() => {
                 if let Some(through) = self.triage.refused(last, Refusal::General, cause, &mut self.feed) {
                     self.feed.accept(through);
                     self.reporter.up();
                 }
             }
-            Verdict::Refused { is_too_large, .. } => {
+            Disposition::Refused { is_too_large, .. } => {
                 self.packer.split(rows, is_too_large);
                 self.feed.rewind();
             }

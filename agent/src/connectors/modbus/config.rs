@@ -2,17 +2,28 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use weir_engine::config::item::{Item, Parsed, Section, Written};
 use weir_engine::diagnostic::Place;
+use weir_engine::plan::spec::SourceSpec;
 use weir_engine::units::format_duration;
 
-use super::field::{self, Defaults, Field};
+use super::field::{self, Defaults, Field, Kind};
 use super::map;
 use super::request::{self, Limits, Request};
 use crate::config::Context;
+use crate::connectors::{Connector, Tables, Type};
 use crate::link::peer::{self, Host};
+use crate::link::wiring::{Arrival, PolledColumn, Polling, Source, Wiring};
+
+pub(in crate::connectors) const CONNECTOR: Connector = Connector {
+    shared_table: Some("bus"),
+    source_types: &[Type { name: "modbus", keys: &[SourceSpec::KEYS, SOURCE_KEYS] }],
+    sink_types: &[],
+    read,
+};
 
 pub const BUS_KEYS: &[&[&str]] = &[
     &["url", "timeout", "pause", "unit_pause", "connect_delay", "close_after_poll", "trace"],
@@ -23,7 +34,7 @@ pub const BUS_KEYS: &[&[&str]] = &[
 const TCP_KEYS: &[&str] = &["lenient"];
 const RTU_KEYS: &[&str] = &["quiet", "echo"];
 const SERIAL_KEYS: &[&str] = &["baud", "parity", "stop_bits"];
-pub const SOURCE_KEYS: &[&str] = &[
+const SOURCE_KEYS: &[&str] = &[
     "bus",
     "unit",
     "units",
@@ -149,7 +160,46 @@ impl Bus {
     }
 }
 
-pub fn read_buses(items: &[Item], context: &Context) -> Parsed<Vec<Bus>> {
+fn read(tables: &Tables, context: &mut Context, wiring: &mut Wiring) -> Parsed<()> {
+    let mut buses = read_buses(tables.shared, context)?;
+    for section in &tables.sources {
+        let index = section.need("bus")?.reference(buses.iter().map(|bus| bus.name.as_str()))?;
+        let source = read_source(section, &buses[index], context)?;
+        wiring.sources.push(describe(&source, section)?);
+        buses[index].sources.push(source);
+    }
+    for (bus, item) in buses.into_iter().zip(tables.shared) {
+        if !bus.sources.is_empty() {
+            check_load(&bus, item, context);
+            wiring.links.push(Arc::new(bus));
+        }
+    }
+    Ok(())
+}
+
+/// What the rest of the agent knows of a source.
+fn describe(source: &ModbusSource, section: &Section) -> Parsed<Source> {
+    let fields = source.fields.iter().map(|field| field.name.as_str());
+    let names = fields.chain(added_columns(&source.units).iter().copied()).map(String::from).collect();
+    let column = |field: &Field| PolledColumn {
+        name: field.name.clone(),
+        text_bytes: match field.kind {
+            Kind::Text { words } => Some(2 * usize::from(words)),
+            _ => None,
+        },
+    };
+    Ok(Source {
+        spec: SourceSpec::read(section, Some(names))?,
+        definition: format!("polled every {}", format_duration(source.every)),
+        arrival: Arrival::Rows(Polling {
+            every: source.every,
+            devices: source.units.len(),
+            columns: source.fields.iter().map(column).collect(),
+        }),
+    })
+}
+
+fn read_buses(items: &[Item], context: &Context) -> Parsed<Vec<Bus>> {
     let mut buses: Vec<Bus> = Vec::new();
     for item in items {
         let bus = read_bus(item, &context.agent.board.serial_port)?;
@@ -216,7 +266,7 @@ fn read_port(section: &Section, usual_port: &str) -> Parsed<Port> {
     }))
 }
 
-pub fn read_source(section: &Section, bus: &Bus, context: &mut Context) -> Parsed<ModbusSource> {
+fn read_source(section: &Section, bus: &Bus, context: &mut Context) -> Parsed<ModbusSource> {
     let units = read_units(section)?;
     if !matches!(bus.port, Port::Tcp(_)) && units.iter().any(|unit| unit.id == 0) {
         let item = section.get("units").or(section.get("unit")).unwrap_or(section.item);
@@ -259,7 +309,7 @@ pub fn read_source(section: &Section, bus: &Bus, context: &mut Context) -> Parse
 }
 
 /// The columns of a polled row beside its fields.
-pub fn added_columns(units: &[Unit]) -> &'static [&'static str] {
+fn added_columns(units: &[Unit]) -> &'static [&'static str] {
     if units.iter().any(|unit| unit.device.is_some()) { &["device", "ts"] } else { &["ts"] }
 }
 
@@ -277,7 +327,7 @@ fn read_units(section: &Section) -> Parsed<Vec<Unit>> {
 }
 
 /// Warns if pauses and frames alone take more time than the sources' periods leave.
-pub fn check_load(bus: &Bus, item: &Item, context: &mut Context) {
+fn check_load(bus: &Bus, item: &Item, context: &mut Context) {
     let is_shared =
         bus.sources.iter().flat_map(|source| &source.units).any(|unit| unit.id != bus.sources[0].units[0].id);
     let poll_time = |source: &ModbusSource| {

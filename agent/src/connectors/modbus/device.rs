@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
+use weir_engine::value::{Row, Value};
 
 use super::agenda::Agenda;
 use super::config::{Bus, ModbusSource, Port, Unit};
@@ -48,32 +49,34 @@ struct Poll {
     cause: Option<String>,
 }
 
+/// What the status calls a unit.
+pub fn name(source: &ModbusSource, unit: &Unit) -> String {
+    match &unit.device {
+        Some(device) => format!("{}/{device}", source.name),
+        None => source.name.clone(),
+    }
+}
+
 impl<'a> Device<'a> {
     pub fn all(bus: &'a Bus, source: &'a ModbusSource, reporters: &Reporters) -> Vec<Device<'a>> {
-        let device = |unit: &'a Unit| {
-            let name = unit
-                .device
-                .as_ref()
-                .map_or(source.name.clone(), |device| format!("{}/{device}", source.name));
-            Device {
-                source,
-                unit,
-                reporter: reporters.add(LinkKind::Device, &name),
-                port: &bus.port,
-                shares_bus: bus.sources.len() > 1 || source.units.len() > 1,
-                is_down: false,
-                recovered_at: None,
-                relapses: 0,
-                agenda: Agenda::new(source),
-                backoff: Backoff::default(),
-                not_before: Instant::now(),
-            }
+        let device = |unit: &'a Unit| Device {
+            source,
+            unit,
+            reporter: reporters.add(LinkKind::Device, &name(source, unit)),
+            port: &bus.port,
+            shares_bus: bus.sources.len() > 1 || source.units.len() > 1,
+            is_down: false,
+            recovered_at: None,
+            relapses: 0,
+            agenda: Agenda::new(source),
+            backoff: Backoff::default(),
+            not_before: Instant::now(),
         };
         source.units.iter().map(device).collect()
     }
 
-    /// The row as a JSON object, unless nothing could be read.
-    pub async fn poll(&mut self, client: &mut Client<'_>, bus_reporter: &Reporter) -> Option<Vec<u8>> {
+    /// The row, unless nothing could be read.
+    pub async fn poll(&mut self, client: &mut Client<'_>, bus_reporter: &Reporter) -> Option<Row> {
         if Instant::now() < self.not_before || client.is_resting(self.unit.id) {
             self.reporter.count("polls_skipped", 1);
             return None;
@@ -101,7 +104,7 @@ impl<'a> Device<'a> {
         if let Some(cause) = poll.cause {
             self.reporter.problem("polls_partial", 1, cause);
         }
-        Some(self.row(&poll.values, ts))
+        Some(self.row(poll.values, ts))
     }
 
     fn go_down(&mut self, cause: &str) {
@@ -210,18 +213,16 @@ impl<'a> Device<'a> {
         format!("unit {}, {} ({first}{more}): {fault}{hint}{length_hint}", self.unit.id, request.block)
     }
 
-    fn row(&self, values: &[Option<Raw>], ts: i64) -> Vec<u8> {
-        let mut row = vec![b'{'];
-        let mut column = |name: &str, value: String| {
-            row.extend(format!("{}:{value},", serde_json::Value::from(name)).bytes())
-        };
+    fn row(&self, values: Vec<Option<Raw>>, ts: i64) -> Row {
+        let mut row = Row::new();
         if let Some(device) = &self.unit.device {
-            column("device", Raw::Text(device.clone()).to_string());
+            row.push("device", Value::text(device));
         }
         for (field, value) in self.source.fields.iter().zip(values) {
-            column(&field.name, value.as_ref().map_or("null".into(), Raw::to_string));
+            row.push(field.name.as_str(), value.map_or(Value::Null, Value::from));
         }
-        row.extend(format!("\"ts\":{ts}}}").bytes());
+        row.push("ts", Value::exact(ts));
+        row.shrink_to_fit();
         row
     }
 }

@@ -5,6 +5,7 @@ use std::fmt;
 
 use weir_engine::config::decimal::Decimal;
 use weir_engine::config::item::{Item, Parsed, Section, parse_integer};
+use weir_engine::value::Value;
 
 use super::spelling;
 
@@ -336,6 +337,17 @@ impl Raw {
     /// An f32 by its shortest decimal form: 230.1, not 230.10000610351562.
     pub fn single(value: f32) -> Raw {
         Raw::Real(format!("{value:e}").parse().unwrap_or(f64::NAN))
+    }
+}
+
+impl From<Raw> for Value {
+    fn from(raw: Raw) -> Value {
+        match raw {
+            Raw::Whole(whole) => Value::exact(whole),
+            Raw::Real(real) => Value::float(real),
+            Raw::Text(text) => Value::text(text),
+            Raw::Flag(flag) => Value::Bool(flag),
+        }
     }
 }
 

@@ -16,6 +16,7 @@ pub mod spelling;
 mod tcp;
 mod value;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::select;
@@ -24,30 +25,61 @@ use weir_engine::diagnostic::printable;
 use weir_engine::units::{KIB, format_duration};
 
 pub use self::client::{Client, Pace};
+pub(super) use self::config::CONNECTOR;
 use self::config::{Bus, ModbusSource};
 use self::device::Device;
 pub use self::fault::Fault;
-use self::request::Request;
 pub use self::value::decode;
-use crate::link::{Inlet, LinkKind, Reporter, Reporters, Stop, net};
+use crate::link::{DeviceRequest, Endpoint, Inlet, Link, LinkContext, LinkKind, Reporter, Task, net};
 
-pub fn memory_bytes(bus: &Bus) -> u64 {
-    // Each field's settings and its part of the row, and for each unit a request and its error at worst.
-    let source_bytes = |source: &ModbusSource| {
-        let fields = source.fields.len() as u64;
-        fields * KIB + source.units.len() as u64 * (2 * KIB + fields * 512)
-    };
-    net::memory_bytes(None) + 32 * KIB + bus.sources.iter().map(source_bytes).sum::<u64>()
-}
+impl Link for Bus {
+    fn name(&self) -> String {
+        format!("bus {}", self.name)
+    }
 
-/// A line for each request of a poll, for `weir check`.
-pub fn describe(source: &ModbusSource) -> Vec<String> {
-    let line = |request: &Request| {
-        let names: Vec<&str> =
-            request.fields.iter().map(|index| source.fields[*index].name.as_str()).collect();
-        printable(&format!("{}: {}", request.block, names.join(", ")))
-    };
-    source.requests.iter().map(line).collect()
+    fn memory_bytes(&self) -> u64 {
+        // Each field's settings and its part of the row, and for each unit a request and its error at worst.
+        let source_bytes = |source: &ModbusSource| {
+            let fields = source.fields.len() as u64;
+            fields * KIB + source.units.len() as u64 * (2 * KIB + fields * 512)
+        };
+        net::memory_bytes(None) + 32 * KIB + self.sources.iter().map(source_bytes).sum::<u64>()
+    }
+
+    fn endpoints(&self) -> Vec<Endpoint> {
+        let mut endpoints = vec![Endpoint {
+            kind: LinkKind::Bus,
+            name: self.name.clone(),
+            address: self.port.to_string(),
+            streams: self.sources.iter().map(|source| source.name.clone()).collect(),
+        }];
+        for source in &self.sources {
+            endpoints.extend(source.units.iter().map(|unit| Endpoint {
+                kind: LinkKind::Device,
+                name: device::name(source, unit),
+                address: format!("unit {} on bus {}", unit.id, self.name),
+                streams: vec![source.name.clone()],
+            }));
+        }
+        endpoints
+    }
+
+    fn requests(&self) -> Vec<DeviceRequest> {
+        let mut requests = Vec::new();
+        for source in &self.sources {
+            for request in &source.requests {
+                let names: Vec<&str> =
+                    request.fields.iter().map(|index| source.fields[*index].name.as_str()).collect();
+                let request = printable(&format!("{}: {}", request.block, names.join(", ")));
+                requests.push(DeviceRequest { bus: self.name.clone(), source: source.name.clone(), request });
+            }
+        }
+        requests
+    }
+
+    fn run(self: Arc<Self>, context: LinkContext) -> Task {
+        Box::pin(run(self, context))
+    }
 }
 
 struct Schedule<'a> {
@@ -56,7 +88,8 @@ struct Schedule<'a> {
     due: Instant,
 }
 
-pub async fn run(bus: Bus, inlet: Inlet, reporters: Reporters, stop: Stop) {
+async fn run(bus: Arc<Bus>, context: LinkContext) {
+    let LinkContext { inlet, reporters, stop_reading: stop, .. } = context;
     let reporter = reporters.add(LinkKind::Bus, &bus.name);
     reporter.count("overruns", 0);
     let schedule =
@@ -78,7 +111,7 @@ async fn poll_for_ever(bus: &Bus, mut schedules: Vec<Schedule<'_>>, inlet: &Inle
         let started = Instant::now();
         for device in &mut schedule.devices {
             if let Some(row) = device.poll(&mut client, reporter).await {
-                inlet.poll(&source.name, &row);
+                inlet.poll(&source.name, row);
             }
         }
         if let strays @ 1.. = client.take_strays() {

@@ -1,5 +1,6 @@
 //! From registers to a field's value.
 
+use encoding_rs::{UTF_8, WINDOWS_1252};
 use weir_engine::config::decimal::Decimal;
 
 use super::field::{Field, Kind, Order, Raw};
@@ -36,8 +37,9 @@ pub fn decode(words: &[u16], kind: Kind, order: Order) -> Option<Raw> {
         Kind::Bit(bit) => Raw::Flag(bits >> bit & 1 == 1),
         Kind::Text { .. } => {
             let bytes: Vec<u8> = bytes.collect();
-            let text = str::from_utf8(&bytes)
-                .map_or_else(|_| bytes.iter().copied().map(char::from).collect(), String::from);
+            // Devices that do not send UTF-8 send a Western code page.
+            let encoding = if str::from_utf8(&bytes).is_ok() { UTF_8 } else { WINDOWS_1252 };
+            let (text, _) = encoding.decode_without_bom_handling(&bytes);
             Raw::Text(text.trim_end_matches(['\0', ' ']).into())
         }
     };

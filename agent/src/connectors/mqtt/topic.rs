@@ -4,8 +4,7 @@ use weir_engine::config::item::{Item, Parsed};
 use weir_engine::diagnostic::abridged;
 
 use crate::link::peer;
-
-pub const MAX_TOPIC_BYTES: usize = 1024;
+use crate::link::sending::MAX_TOPIC_BYTES;
 
 /// A sink's topic, with `{gateway}` already filled in.
 #[derive(Clone, Debug, PartialEq)]

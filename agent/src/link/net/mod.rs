@@ -1,4 +1,4 @@
-//! What sources and sinks have in common: connecting, TLS, MQTT's connection, and backing off.
+//! Reaching a server, for any protocol: TCP, TLS, the words for their failures, and backing off.
 
 mod backoff;
 mod socket;

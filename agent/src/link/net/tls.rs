@@ -13,7 +13,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use super::socket::Socket;
-use crate::config::read_text;
+use crate::config::files::read as read_text;
 use crate::link::peer::{Host, Tls};
 
 pub async fn handshake(socket: Socket, host: &Host, tls: &Tls) -> Result<TlsStream<Socket>, String> {

@@ -10,6 +10,9 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{Feed, Reporter, Stop};
 
+/// Of any message, where the protocol has topics.
+pub const MAX_TOPIC_BYTES: usize = 1024;
+
 /// Waits for a row. False once the sink is to stop and has nothing left.
 pub async fn has_work(feed: &mut Feed, stop: &Stop) -> bool {
     select! {

@@ -1,14 +1,11 @@
 //! Packs a feed's rows into messages within a sink's limits.
 
+use super::MAX_TOPIC_BYTES;
 use crate::codecs::envelope::Origin;
-use crate::codecs::{Draft, Unfit};
-use crate::connectors::config::{Encoding, Format};
-use crate::connectors::mqtt::topic::MAX_TOPIC_BYTES;
+use crate::codecs::{Draft, Encoding, Unfit};
 use crate::link::{Feed, Reporter};
 use crate::record::Record;
 
-/// Rows in a message, for the formats that exist to be batched.
-const DEFAULT_BATCH: usize = 1000;
 /// Rows for several topics are interleaved, so each topic's message is filled beside the others'.
 const MAX_OPEN_MESSAGES: usize = 64;
 /// Bounds the work of one round when its rows are all passed over.
@@ -23,8 +20,9 @@ pub enum Route {
     SetAside(&'static str),
 }
 
+/// A message for a sink to send.
 #[derive(Default)]
-pub struct Message {
+pub struct Packed {
     pub topic: String,
     pub draft: Draft,
 }
@@ -39,8 +37,8 @@ pub struct Packer {
     /// For a payload and its topic together, where the receiver has named a limit.
     pub max_packet_bytes: usize,
     /// The messages of the last round.
-    pub messages: Vec<Message>,
-    spare: Option<Message>,
+    pub messages: Vec<Packed>,
+    spare: Option<Packed>,
     topic: String,
     /// Rows before this have been counted if they were set aside, so a rewind does not count them again.
     judged: u64,
@@ -54,7 +52,7 @@ impl Packer {
             origin: Origin::new(gateway, feed.epoch()),
             encoding: encoding.clone(),
             reporter: reporter.clone(),
-            max_rows: Self::batch_rows(encoding),
+            max_rows: encoding.batch_rows(),
             probation: 0,
             max_packet_bytes: usize::MAX,
             messages: Vec::new(),
@@ -64,20 +62,11 @@ impl Packer {
         }
     }
 
-    fn batch_rows(encoding: &Encoding) -> usize {
-        let is_batched = matches!(encoding.format, Format::Postcard | Format::Influx { .. });
-        encoding.batch.unwrap_or(if is_batched { DEFAULT_BATCH } else { 1 })
-    }
-
-    /// A round's messages in buffers that may have doubled, and what the formats remember of them.
+    /// A round's messages, and what the format remembers of them.
     pub fn memory_bytes(encoding: &Encoding) -> u64 {
-        let (copies, message_bytes) = match encoding.format {
-            Format::Postcard => (8, MAX_TOPIC_BYTES + 4096),
-            Format::Influx { .. } => (6, MAX_TOPIC_BYTES),
-            _ => (3, MAX_TOPIC_BYTES),
-        };
-        (copies * encoding.max_message_bytes
-            + message_bytes * Self::batch_rows(encoding).min(MAX_OPEN_MESSAGES)) as u64
+        let open_messages = encoding.batch_rows().min(MAX_OPEN_MESSAGES);
+        let format_bytes = encoding.encoder.memory_bytes(encoding.max_message_bytes, open_messages);
+        (format_bytes + MAX_TOPIC_BYTES * open_messages) as u64
     }
 
     /// The receiver refused a message of `rows` rows. Halving finds the size that fits, or the one
@@ -99,7 +88,7 @@ impl Packer {
     pub fn passed(&mut self) {
         self.probation = self.probation.saturating_sub(1);
         if self.probation == 0 {
-            self.max_rows = (2 * self.max_rows).min(Self::batch_rows(&self.encoding));
+            self.max_rows = (2 * self.max_rows).min(self.encoding.batch_rows());
         }
     }
 

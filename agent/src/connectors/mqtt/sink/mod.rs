@@ -1,11 +1,13 @@
 //! A broker's output connection, which all its sinks share. The session is clean: after a lost
 //! connection each sink starts again from the outbox.
 
+pub mod config;
 mod denials;
 mod publisher;
 
 use std::collections::VecDeque;
 use std::future::{pending, poll_fn};
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -13,13 +15,13 @@ use tokio::select;
 use tokio::time::Instant;
 use weir_engine::units::{KIB, format_duration};
 
+use self::config::{BrokerSinks, MqttTarget};
 use self::publisher::{Outcome, Publisher, Sent};
 use super::client as mqtt;
 use super::client::{Connection, Dialer, Error, Incoming, Reason};
-use crate::connectors::config::MqttTarget;
 use crate::link::sending::pacer::Pacer;
 use crate::link::sending::packer::Packer;
-use crate::link::{Feed, Reporters, Stop, net};
+use crate::link::{Link, LinkContext, Stop, Task, net};
 
 /// Messages that await their acknowledgement, unless the broker allows fewer.
 const WINDOW: usize = 64;
@@ -30,30 +32,38 @@ const OVERDUE: Duration = Duration::from_secs(20);
 /// What the other sinks have of a new connection before a message goes that may end it.
 const HEAD_START: Duration = Duration::from_millis(200);
 
-pub struct MqttSink {
-    pub name: String,
-    pub target: MqttTarget,
-    pub feed: Feed,
+impl Link for BrokerSinks {
+    fn name(&self) -> String {
+        format!("output to broker {}", self.broker.name)
+    }
+
+    fn memory_bytes(&self) -> u64 {
+        let largest = self.sinks.iter().map(|sink| sink.encoding.max_message_bytes).max().unwrap_or(0);
+        // Beside its messages, a sink holds the topics of those in flight and of those denied.
+        let sink_bytes = |sink: &MqttTarget| Packer::memory_bytes(&sink.encoding) + 96 * KIB;
+        mqtt::memory_bytes(&self.broker, 0, QUEUE_BYTES + largest)
+            + largest as u64
+            + self.sinks.iter().map(sink_bytes).sum::<u64>()
+    }
+
+    fn sinks(&self) -> Vec<String> {
+        self.sinks.iter().map(|sink| sink.name.clone()).collect()
+    }
+
+    fn run(self: Arc<Self>, context: LinkContext) -> Task {
+        Box::pin(run(self, context))
+    }
 }
 
-/// For the connection that `targets` share.
-pub fn memory_bytes(targets: &[&MqttTarget]) -> u64 {
-    let Some(first) = targets.first() else { return 0 };
-    let largest = targets.iter().map(|target| target.encoding.max_message_bytes).max().unwrap_or(0);
-    // Beside its messages, a sink holds the topics of those in flight and of those denied.
-    let sink_bytes = |target: &&MqttTarget| Packer::memory_bytes(&target.encoding) + 96 * KIB;
-    mqtt::memory_bytes(&first.broker, 0, QUEUE_BYTES + largest)
-        + largest as u64
-        + targets.iter().map(sink_bytes).sum::<u64>()
-}
-
-/// Runs the sinks of one broker.
-pub async fn run(sinks: Vec<MqttSink>, gateway: String, reporters: Reporters, stop: Stop) {
-    let Some(broker) = sinks.first().map(|sink| sink.target.broker.clone()) else { return };
-    let mut publishers: Vec<Publisher> =
-        sinks.into_iter().map(|sink| Publisher::new(sink, &gateway, &reporters)).collect();
+async fn run(output: Arc<BrokerSinks>, context: LinkContext) {
+    let broker = &output.broker;
+    let stop = context.stop_sending;
+    let mut publishers = Vec::new();
+    for (target, feed) in output.sinks.iter().zip(context.feeds) {
+        publishers.push(Publisher::new(target.clone(), feed, &output.gateway, &context.reporters));
+    }
     let head_start = if publishers.len() > 1 { HEAD_START } else { Duration::ZERO };
-    let mut dialer = Dialer::new(&broker, None);
+    let mut dialer = Dialer::new(broker, None);
     let mut pacer = Pacer::new(broker.rate);
     loop {
         select! {
@@ -83,7 +93,7 @@ pub async fn run(sinks: Vec<MqttSink>, gateway: String, reporters: Reporters, st
         for publisher in &mut publishers {
             publisher.connected(connection.grant, head_start);
         }
-        let mut link = Link {
+        let mut link = Sender {
             connection,
             publishers: &mut publishers,
             pacer: &mut pacer,
@@ -109,7 +119,7 @@ struct Flight {
     sent: Sent,
 }
 
-struct Link<'a> {
+struct Sender<'a> {
     connection: Connection,
     publishers: &'a mut [Publisher],
     pacer: &'a mut Pacer,
@@ -124,7 +134,7 @@ struct Link<'a> {
     turn: usize,
 }
 
-impl Link<'_> {
+impl Sender<'_> {
     /// Runs until the connection fails, or the sinks are to stop and have nothing left.
     async fn serve(&mut self, stop: &Stop) -> Result<(), Error> {
         loop {

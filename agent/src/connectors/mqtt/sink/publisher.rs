@@ -6,16 +6,15 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::MqttSink;
+use super::config::MqttTarget;
 use super::denials::{Denials, key_of};
 use crate::codecs::{as_text, each_column};
-use crate::connectors::config::MqttTarget;
 use crate::connectors::mqtt::client::{Error, Grant, PACKET_OVERHEAD_BYTES, Reason};
-use crate::connectors::mqtt::topic::{MAX_TOPIC_BYTES, Piece, Template};
+use crate::connectors::mqtt::topic::{Piece, Template};
 use crate::link::net::Backoff;
-use crate::link::sending::note_accepted;
-use crate::link::sending::packer::{Message, Packer, Route};
+use crate::link::sending::packer::{Packed, Packer, Route};
 use crate::link::sending::triage::{Refusal, Triage};
+use crate::link::sending::{MAX_TOPIC_BYTES, note_accepted};
 use crate::link::{Feed, LinkKind, Reporter, Reporters};
 use crate::record::Record;
 
@@ -123,7 +122,8 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn new(MqttSink { name, target, feed }: MqttSink, gateway: &str, reporters: &Reporters) -> Publisher {
+    pub fn new(target: MqttTarget, feed: Feed, gateway: &str, reporters: &Reporters) -> Publisher {
+        let name = target.name.clone();
         let reporter = reporters.add(LinkKind::Sink, &name);
         Publisher {
             packer: Packer::new(gateway, &feed, &target.encoding, &reporter),
@@ -300,7 +300,7 @@ impl Publisher {
     }
 
     /// The next message, unless the prepared rows needed none.
-    pub fn take(&mut self) -> (Option<&Message>, Sent) {
+    pub fn take(&mut self) -> (Option<&Packed>, Sent) {
         let round = self.round.take().expect("a round is prepared");
         let next_message = round.next_message + 1;
         if next_message < self.packer.messages.len() {

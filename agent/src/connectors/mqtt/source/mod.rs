@@ -1,10 +1,12 @@
 //! A broker's input connection: subscribes, hands messages over, and acknowledges them once they
 //! are committed.
 
+pub mod config;
 mod confirmation;
 mod stall;
 mod subscriptions;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::select;
@@ -12,13 +14,18 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use weir_engine::units::{format_duration, format_size};
 
+use self::config::BrokerSources;
 use self::confirmation::Confirmation;
 use self::stall::StallDetector;
 use self::subscriptions::Subscriptions;
 use super::client as mqtt;
 use super::client::{Connection, Dialer, Error, Grant, Incoming, Publish, Reason};
-use super::config::{Broker, Input, Version};
-use crate::link::{BrokerInput, LinkKind, Message, Receipt, Reporter, Reporters, Session, Stop, net};
+use super::config::{Broker, Version};
+use crate::link::recent::Seen;
+use crate::link::{
+    BrokerInput, Endpoint, Link, LinkContext, LinkKind, Message, Receipt, Reporter, Session, SessionId, Task,
+    net,
+};
 
 /// On a busy connection, how long input gathers between reads.
 const LINGER: Duration = Duration::from_millis(10);
@@ -29,29 +36,55 @@ const LINGER_WINDOW: u16 = 1000;
 /// Acknowledgements for every packet id there is.
 const MAX_QUEUED_BYTES: usize = 4 << 16;
 
-fn max_payload_bytes(input: &Input) -> usize {
-    input.sources.iter().map(|source| source.max_message_bytes).max().unwrap_or(0)
+impl Link for BrokerSources {
+    fn name(&self) -> String {
+        format!("input from broker {}", self.broker.name)
+    }
+
+    fn memory_bytes(&self) -> u64 {
+        let recent_bytes = Seen::memory_bytes(self.broker.window(Version::V5)) as u64;
+        mqtt::memory_bytes(&self.broker, self.max_payload_bytes(), MAX_QUEUED_BYTES / 2) + recent_bytes
+    }
+
+    fn endpoints(&self) -> Vec<Endpoint> {
+        vec![Endpoint {
+            kind: LinkKind::Broker,
+            name: self.broker.name.clone(),
+            address: self.broker.address(),
+            streams: self.sources.iter().map(|source| source.name.clone()).collect(),
+        }]
+    }
+
+    fn session(&self) -> Option<SessionId> {
+        let Broker { name, host, client_id, .. } = self.broker.clone();
+        Some(SessionId { broker: name, host, client_id })
+    }
+
+    /// It takes other sources without reconnecting.
+    fn can_become(&self, new: &dyn Link) -> bool {
+        let new: Option<&BrokerSources> = new.as_any().downcast_ref();
+        new.is_some_and(|new| {
+            self.broker == new.broker && self.max_payload_bytes() == new.max_payload_bytes()
+        })
+    }
+
+    fn run(self: Arc<Self>, context: LinkContext) -> Task {
+        Box::pin(run(self, context))
+    }
 }
 
-pub fn memory_bytes(input: &Input) -> u64 {
-    mqtt::memory_bytes(&input.broker, max_payload_bytes(input), MAX_QUEUED_BYTES / 2)
+type Updates = watch::Receiver<Arc<dyn Link>>;
+
+fn latest(updates: &mut Updates) -> BrokerSources {
+    let link = updates.borrow_and_update().clone();
+    link.as_ref().as_any().downcast_ref().cloned().expect("an input can only become an input")
 }
 
-/// Whether the two differ only in what one connection can change.
-pub fn shares_connection(old: &Input, new: &Input) -> bool {
-    old.broker == new.broker && max_payload_bytes(old) == max_payload_bytes(new)
-}
-
-/// A reload may send other sources through `inputs`.
-pub async fn run(
-    mut inputs: watch::Receiver<Input>,
-    mut pipeline: BrokerInput,
-    reporters: Reporters,
-    stop: Stop,
-) {
-    let input = inputs.borrow().clone();
-    let reporter = reporters.add(LinkKind::BrokerInput, &input.broker.name);
-    let mut dialer = Dialer::new(&input.broker, Some(max_payload_bytes(&input)));
+async fn run(input: Arc<BrokerSources>, context: LinkContext) {
+    let LinkContext { inlet, reporters, subscribed, mut updates, stop_reading: stop, .. } = context;
+    let mut pipeline = BrokerInput { inlet, broker: input.broker.name.as_str().into(), subscribed };
+    let reporter = reporters.add(LinkKind::Broker, &input.broker.name);
+    let mut dialer = Dialer::new(&input.broker, Some(input.max_payload_bytes()));
     loop {
         let mut connection = select! {
             biased;
@@ -81,10 +114,10 @@ pub async fn run(
             pipeline.subscribed.clear();
         }
         let session = pipeline.connected(connection.grant.session_present, window);
-        let input = inputs.borrow_and_update().clone();
+        let input = latest(&mut updates);
         let subscriptions =
             Subscriptions::start(&input.sources, &pipeline.subscribed, &mut connection, &reporter);
-        let mut link = Link {
+        let mut link = Receiver {
             input,
             reporter: &reporter,
             stalls: StallDetector::new(connection.round_trip, session.commit_threshold(), Instant::now()),
@@ -97,7 +130,7 @@ pub async fn run(
         let outcome = select! {
             biased;
             () = stop.requested() => Ok(()),
-            Err(cause) = link.serve(&mut inputs, &mut pipeline.subscribed, window >= LINGER_WINDOW) => Err(cause),
+            Err(cause) = link.serve(&mut updates, &mut pipeline.subscribed, window >= LINGER_WINDOW) => Err(cause),
         };
         match outcome {
             Ok(()) => return link.finish().await,
@@ -136,8 +169,8 @@ fn check_session(broker: &Broker, grant: &Grant, had_session: bool, reporter: &R
     }
 }
 
-struct Link<'a> {
-    input: Input,
+struct Receiver<'a> {
+    input: BrokerSources,
     reporter: &'a Reporter,
     session: Session,
     connection: Connection,
@@ -147,11 +180,11 @@ struct Link<'a> {
     has_warned_of_cap: bool,
 }
 
-impl Link<'_> {
+impl Receiver<'_> {
     /// Runs until the connection fails. `memos` keeps what was granted before a change, in case it fails midway.
     async fn serve(
         &mut self,
-        inputs: &mut watch::Receiver<Input>,
+        updates: &mut Updates,
         memos: &mut Vec<String>,
         may_linger: bool,
     ) -> Result<(), Error> {
@@ -169,8 +202,8 @@ impl Link<'_> {
                     self.subscriptions.retry(&mut self.connection, self.reporter);
                     0
                 }
-                Ok(()) = inputs.changed(), if self.subscriptions.is_answered() => {
-                    self.input = inputs.borrow_and_update().clone();
+                Ok(()) = updates.changed(), if self.subscriptions.is_answered() => {
+                    self.input = latest(updates);
                     *memos = self.subscriptions.granted();
                     self.subscriptions = Subscriptions::start(&self.input.sources, memos, &mut self.connection, self.reporter);
                     self.note_if_subscribed();

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::config::MqttSource;
 use crate::connectors::mqtt::client::{Connection, Reason, STATUS_PACKET_ID};
-use crate::connectors::mqtt::config::{MqttSource, Version};
+use crate::connectors::mqtt::config::Version;
 use crate::link::Reporter;
 
 const RESUBSCRIBE_PAUSE: Duration = Duration::from_secs(30);

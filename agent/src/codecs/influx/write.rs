@@ -1,6 +1,11 @@
-//! InfluxDB's line protocol.
+//! Writing line protocol.
 
-use super::{Unfit, append, as_text, each_column};
+use std::sync::Arc;
+
+use weir_engine::config::item::{Item, Parsed, Section};
+
+use crate::codecs::envelope::Origin;
+use crate::codecs::{Draft, Encoder, LARGE_BATCH, Unfit, append, as_text, each_column};
 use crate::record::Record;
 
 /// Up to here a double holds every integer.
@@ -9,9 +14,41 @@ const EXACT_IN_DOUBLE: u128 = 1 << 53;
 const LARGE_FLOAT: f64 = 9e18;
 const NANOSECONDS_IN_A_MILLISECOND: i64 = 1_000_000;
 
+#[derive(Debug, PartialEq)]
+struct InfluxEncoder {
+    /// The columns that are tags.
+    tags: Vec<String>,
+    /// The columns that are integer fields.
+    integers: Vec<String>,
+}
+
+pub fn read_encoder(section: &Section) -> Parsed<Arc<dyn Encoder>> {
+    let columns = |key| section.or(key, Vec::new(), |item| item.list(Item::nonempty_text));
+    Ok(Arc::new(InfluxEncoder { tags: columns("tags")?, integers: columns("integers")? }))
+}
+
+impl Encoder for InfluxEncoder {
+    fn write(&self, origin: &Origin, record: &Record, draft: &mut Draft) -> Result<(), Unfit> {
+        write(&origin.gateway, record, &self.tags, &self.integers, &mut draft.body)
+    }
+
+    fn content_type(&self) -> &'static str {
+        "text/plain; charset=utf-8"
+    }
+
+    /// Escapes can double a row, and its fields are gathered apart from its tags.
+    fn memory_bytes(&self, body_bytes: usize, _messages: usize) -> usize {
+        6 * body_bytes
+    }
+
+    fn usual_batch(&self) -> usize {
+        LARGE_BATCH
+    }
+}
+
 /// Numbers are floats unless `integers` names their column: InfluxDB fixes a field's type at its
 /// first value, and would refuse 21.5 after a sensor's 21.
-pub fn write(
+fn write(
     gateway: &str,
     record: &Record,
     tags: &[String],

@@ -1,0 +1,114 @@
+//! The sources that subscribe to a broker.
+
+use std::sync::Arc;
+
+use weir_engine::config::item::{Item, Parsed, Section};
+use weir_engine::plan::spec::SourceSpec;
+use weir_engine::units::{KIB, MIB};
+use weir_engine::value::{Row, Value};
+
+use crate::codecs::json::JsonDecoder;
+use crate::config::{Context, Dynamic};
+use crate::connectors::mqtt::config::{Broker, Version, read_qos};
+use crate::connectors::mqtt::topic;
+use crate::link::Message;
+use crate::link::wiring::{Arrival, Source, Subscription, Topics};
+
+pub const KEYS: &[&str] = &["broker", "topic", "qos", "max_message", "retained", "topic_columns"];
+
+/// A broker's input connection.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BrokerSources {
+    pub broker: Broker,
+    pub sources: Vec<MqttSource>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MqttSource {
+    pub name: String,
+    pub filters: Vec<String>,
+    pub qos: u8,
+    pub max_message_bytes: usize,
+    /// Whether the retained messages that follow a subscription give rows.
+    pub retained: bool,
+    /// Columns taken from the topic: a name and a level, counted from 0, or from the end if negative.
+    pub topic_columns: Vec<(String, i32)>,
+}
+
+impl BrokerSources {
+    /// Adds a source to the connection.
+    pub fn read_source(&mut self, section: &Section, context: &mut Context) -> Parsed<Source> {
+        let source = MqttSource::read(section, self, context)?;
+        self.sources.push(source.clone());
+        let waits_for_commit = source.qos > 0 && !self.broker.ack_on_receipt;
+        let window = self.broker.window(self.broker.version.unwrap_or(Version::V5));
+        Ok(Source {
+            spec: SourceSpec::read(section, None)?,
+            definition: source.filters.join(", "),
+            arrival: Arrival::Messages(Subscription {
+                broker: self.broker.name.clone(),
+                window: waits_for_commit.then_some(window),
+                max_message_bytes: source.max_message_bytes,
+                topics: Arc::new(source),
+                decoder: Dynamic(Arc::new(JsonDecoder)),
+            }),
+        })
+    }
+
+    pub fn max_payload_bytes(&self) -> usize {
+        self.sources.iter().map(|source| source.max_message_bytes).max().unwrap_or(0)
+    }
+}
+
+impl MqttSource {
+    fn read(section: &Section, input: &BrokerSources, context: &mut Context) -> Parsed<MqttSource> {
+        let topics = section.need("topic")?;
+        let filters = topics.nonempty_list(|item| topic::read_filter(item, &context.agent.id))?;
+        let earlier: Vec<&String> = input.sources.iter().flat_map(|source| &source.filters).collect();
+        for (index, filter) in filters.iter().enumerate() {
+            let mut others = earlier.iter().copied().chain(&filters[..index]);
+            if let Some(other) = others.find(|other| *other != filter && topic::overlap(filter, other)) {
+                let warning = topics.place.error(format!("the filters `{filter}` and `{other}` overlap"));
+                context.warnings.push(
+                    warning.help("a broker may deliver a message once for each, and it then counts twice"),
+                );
+            }
+        }
+        let read_columns = |item: &Item| {
+            item.entries()?.iter().map(|column| Ok((column.key.clone(), column.integer(-64..=64)?))).collect()
+        };
+        Ok(MqttSource {
+            name: section.item.name()?,
+            filters,
+            qos: section.or("qos", 1, read_qos)?,
+            max_message_bytes: section.or("max_message", 256 * KIB, |item| item.size(16..=16 * MIB))?
+                as usize,
+            retained: section.or("retained", false, Item::flag)?,
+            topic_columns: section.or("topic_columns", Vec::new(), read_columns)?,
+        })
+    }
+
+    pub fn receives(&self, topic: &str) -> bool {
+        self.filters.iter().any(|filter| topic::matches(filter, topic.as_bytes()))
+    }
+}
+
+impl Topics for MqttSource {
+    fn takes(&self, message: &Message) -> bool {
+        (self.retained || !message.retain)
+            && message.payload.len() <= self.max_message_bytes
+            && self.receives(message.topic)
+    }
+
+    fn add_columns(&self, topic: &str, row: &mut Row) {
+        for (name, level) in &self.topic_columns {
+            let text = match usize::try_from(*level) {
+                Ok(level) => topic.split('/').nth(level),
+                Err(_) => topic.rsplit('/').nth(level.unsigned_abs() as usize - 1),
+            };
+            if let Some(text) = text {
+                row.set(name.as_str(), Value::text(text));
+            }
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! What connectors make of a config: its sources and sinks, and the links that carry them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use weir_engine::config::item::{Item, Parsed, Section};
+use weir_engine::diagnostic::Located;
+use weir_engine::plan::spec::SourceSpec;
+use weir_engine::value::Row;
+
+use super::{Link, Message};
+use crate::codecs::Decoder;
+use crate::config::{Context, Dynamic};
+
+/// The keys that every sink has.
+pub const SINK_KEYS: &[&str] = &["type", "from", "max_delay"];
+
+#[derive(Default)]
+pub struct Wiring {
+    /// In the order of the config, as are the sinks.
+    pub sources: Vec<Source>,
+    pub sinks: Vec<Sink>,
+    /// A link may carry several sources and sinks, and a source may come through several links.
+    pub links: Vec<Arc<dyn Link>>,
+}
+
+impl Wiring {
+    pub fn source(&self, name: &str) -> Option<&Source> {
+        self.sources.iter().find(|source| source.name() == name)
+    }
+
+    /// For a command that is made for one protocol.
+    pub fn links_of_type<T: Link>(&self) -> impl Iterator<Item = &T> {
+        self.links.iter().filter_map(|link| link.as_ref().as_any().downcast_ref())
+    }
+
+    /// The sources that take a broker's messages.
+    pub fn subscriptions(&self) -> impl Iterator<Item = (&Source, &Subscription)> {
+        self.sources.iter().filter_map(|source| match &source.arrival {
+            Arrival::Messages(subscription) => Some((source, subscription)),
+            Arrival::Rows(_) => None,
+        })
+    }
+}
+
+pub struct Source {
+    pub spec: SourceSpec,
+    /// For people: its topics, or how often it is polled.
+    pub definition: String,
+    pub arrival: Arrival,
+}
+
+impl Source {
+    pub fn name(&self) -> &str {
+        &self.spec.name.value
+    }
+}
+
+/// How a source's input crosses to the pipeline.
+pub enum Arrival {
+    /// As rows, through [`Inlet::poll`](super::Inlet::poll).
+    Rows(Polling),
+    /// As payloads, through a [`Session`](super::Session). The pipeline decodes them.
+    Messages(Subscription),
+}
+
+/// What a polled source is expected to give, for the estimate of flash writes.
+pub struct Polling {
+    pub every: Duration,
+    /// Each gives a row a poll.
+    pub devices: usize,
+    /// Apart from `ts`.
+    pub columns: Vec<PolledColumn>,
+}
+
+pub struct PolledColumn {
+    pub name: String,
+    /// `None` for a number.
+    pub text_bytes: Option<usize>,
+}
+
+#[derive(Clone)]
+pub struct Subscription {
+    /// The name of its [`SessionId`](super::SessionId).
+    pub broker: String,
+    /// How many messages the broker leaves unacknowledged, if this source's wait for a commit.
+    pub window: Option<u16>,
+    pub max_message_bytes: usize,
+    pub topics: Arc<dyn Topics>,
+    pub decoder: Dynamic<dyn Decoder>,
+}
+
+/// What a message's topic means to one source.
+pub trait Topics: Send + Sync {
+    /// Whether the message gives this source rows. The link counts those that do not.
+    fn takes(&self, message: &Message) -> bool;
+
+    fn add_columns(&self, topic: &str, row: &mut Row);
+}
+
+pub struct Sink {
+    pub name: String,
+    /// Its `type`.
+    pub kind: String,
+    /// Where rows go, for the status. It must hold no secret.
+    pub address: String,
+    /// Streams and patterns.
+    pub from: Vec<Located<String>>,
+    /// How long one of its rows may wait for a commit.
+    pub max_delay: Duration,
+    /// A dead uplink stops every sink that uses the network, and they fill one outbox.
+    pub uses_network: bool,
+    /// Set if its rows stay in the store, with no queue and no link.
+    pub history: Option<History>,
+}
+
+#[derive(Clone, Copy)]
+pub struct History {
+    pub partition: Duration,
+    /// How many partitions of each stream stay, the open one included.
+    pub keep: u32,
+    pub max_bytes: u64,
+}
+
+impl Sink {
+    /// Reads [`SINK_KEYS`], for a sink that sends over the network.
+    pub fn read(section: &Section, address: String, context: &Context) -> Parsed<Sink> {
+        Ok(Sink {
+            from: section.need("from")?.nonempty_list(Item::located)?,
+            name: section.item.name()?,
+            kind: section.need("type")?.word().to_lowercase(),
+            address,
+            max_delay: section.or("max_delay", context.agent.commit_interval, Item::duration)?,
+            uses_network: true,
+            history: None,
+        })
+    }
+}
