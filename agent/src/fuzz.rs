@@ -21,7 +21,7 @@ use crate::codecs::postcard;
 use crate::config::Tree;
 use crate::connectors;
 use crate::files::{CsvOptions, Next, Recording, csv, encoding};
-use crate::link::recent::Seen;
+use crate::link::recent::RecentMessages;
 use crate::record::Records;
 
 pub type Target = fn(&[u8]);
@@ -205,7 +205,7 @@ fn state(bytes: &[u8]) {
         let saved = run(&plan, readings.iter().map(String::as_str), 80_000_000);
         (plan, saved)
     });
-    let _ = Seen::default().restore(bytes);
+    let _ = RecentMessages::default().restore(bytes);
     black_box(Records(bytes).count());
 
     let (plan, records) = &*REAL;

@@ -12,7 +12,7 @@ use crate::budget::ceiling::Ceiling;
 use crate::config::{Config, Tree};
 use crate::connectors;
 use crate::link::wiring::{Sink, Wiring};
-use crate::store::{Layout, Retention, Route};
+use crate::store::{Arrangement, Destinations, Retention};
 
 pub struct Setup {
     pub path: PathBuf,
@@ -82,8 +82,9 @@ impl Setup {
     }
 
     /// The store's streams are the plan's, and its sinks are the config's, each in the same order.
-    pub fn layout(&self) -> Layout {
-        let route = |stream: &Stream| Route { stream: stream.name.to_string(), ..Route::default() };
+    pub fn arrangement(&self) -> Arrangement {
+        let route =
+            |stream: &Stream| Destinations { stream: stream.name.to_string(), ..Destinations::default() };
         let mut streams: Vec<_> = self.plan.streams().iter().map(route).collect();
         // Of two history sinks that take one stream, the one that keeps it longer comes last, and has it.
         let mut sinks: Vec<_> = self.wiring.sinks.iter().enumerate().collect();
@@ -111,7 +112,7 @@ impl Setup {
             None => sink.name.clone(),
         };
         let sinks = self.wiring.sinks.iter().map(queue_name).collect();
-        Layout { outbox_bytes: self.config.agent.outbox_bytes, sinks, streams }
+        Arrangement { outbox_bytes: self.config.agent.outbox_bytes, sinks, streams }
     }
 }
 

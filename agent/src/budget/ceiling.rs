@@ -7,7 +7,7 @@ use weir_engine::units::{KIB, MIB};
 
 use crate::config::Config;
 use crate::link::wiring::Wiring;
-use crate::link::{Feed, Inlet};
+use crate::link::{Feed, InputQueue};
 use crate::{observe, store};
 
 /// The pages of the C library that are used. A static build has them in the program.
@@ -56,7 +56,7 @@ impl Ceiling {
         }
         ceiling.add("engine", plan.working_bytes(max_message_bytes(wiring)) as u64);
         // One batch fills while the other is processed. A message may begin at the very end of each.
-        let batch_bytes = Inlet::BATCH_BYTES + Inlet::RESERVE_BYTES + max_message_bytes(wiring);
+        let batch_bytes = InputQueue::BATCH_BYTES + InputQueue::RESERVE_BYTES + max_message_bytes(wiring);
         ceiling.add("input queue", 2 * batch_bytes as u64);
         // The chunk in hand, and the one that took the read-ahead past its limit.
         let feed_bytes = Feed::READ_AHEAD_BYTES as u64 + 2 * row_bytes;

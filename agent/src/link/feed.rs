@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
 
-use super::{Inlet, lock};
+use super::{InputQueue, lock};
 use crate::record::{Record, Records};
 
 /// Consecutive rows of one sink's queue.
 #[derive(Default)]
-pub struct Parcel {
+pub struct Chunk {
     /// The position of the first row.
     pub first: u64,
     /// The position after the last row.
@@ -22,7 +22,7 @@ pub struct Parcel {
 
 #[derive(Default)]
 struct State {
-    loaded: VecDeque<Parcel>,
+    loaded: VecDeque<Chunk>,
     loaded_bytes: usize,
     /// The next position to load.
     wanted: u64,
@@ -36,7 +36,7 @@ struct State {
 struct Shared {
     state: Mutex<State>,
     changed: Notify,
-    inlet: Inlet,
+    input_queue: InputQueue,
 }
 
 /// A sink's committed rows, in order. Each has a position, which rises but may skip.
@@ -46,21 +46,21 @@ pub struct Feed {
     shared: Arc<Shared>,
     epoch: u32,
     /// `first` moves on with `offset`.
-    current: Parcel,
+    current: Chunk,
     offset: usize,
     peeked_bytes: usize,
 }
 
 impl Feed {
-    /// How far the pipeline reads ahead of a sink. The last parcel may pass it.
+    /// How far the pipeline reads ahead of a sink. The last chunk may pass it.
     pub const READ_AHEAD_BYTES: usize = 64 << 10;
 
     /// `accepted` is the position of the first row that the receiver still lacks.
-    pub fn new(inlet: &Inlet, epoch: u32, accepted: u64) -> (Feed, FeedControl) {
+    pub fn new(input_queue: &InputQueue, epoch: u32, accepted: u64) -> (Feed, FeedControl) {
         let state = Mutex::new(State { wanted: accepted, end: accepted, accepted, ..State::default() });
-        let shared = Arc::new(Shared { state, changed: Notify::new(), inlet: inlet.clone() });
+        let shared = Arc::new(Shared { state, changed: Notify::new(), input_queue: input_queue.clone() });
         let feed =
-            Feed { shared: shared.clone(), epoch, current: Parcel::default(), offset: 0, peeked_bytes: 0 };
+            Feed { shared: shared.clone(), epoch, current: Chunk::default(), offset: 0, peeked_bytes: 0 };
         (feed, FeedControl(shared))
     }
 
@@ -71,7 +71,7 @@ impl Feed {
 
     /// Waits until [`Feed::peek`] has a row.
     pub async fn wait(&mut self) {
-        while !self.take_parcel() {
+        while !self.take_chunk() {
             self.shared.changed.notified().await;
         }
     }
@@ -79,7 +79,7 @@ impl Feed {
     /// The next row and its position, or `None` if every committed row has been passed.
     /// It waits for the disk, never for a commit.
     pub async fn peek(&mut self) -> Option<(u64, Record<'_>)> {
-        while !self.take_parcel() {
+        while !self.take_chunk() {
             let more_is_stored = {
                 let state = lock(&self.shared.state);
                 state.wanted < state.end || !state.loaded.is_empty()
@@ -93,7 +93,7 @@ impl Feed {
         let mut records = Records(unread);
         let record = records.next();
         self.peeked_bytes = unread.len() - records.0.len();
-        Some((self.current.first, record.expect("the store checks a parcel as it loads it")))
+        Some((self.current.first, record.expect("the store checks a chunk as it loads it")))
     }
 
     /// Passes the row that [`Feed::peek`] last gave.
@@ -110,7 +110,7 @@ impl Feed {
         let mut state = lock(&self.shared.state);
         state.accepted = state.accepted.max(position + 1);
         if !std::mem::replace(&mut state.accepted_is_known, true) {
-            self.shared.inlet.wake();
+            self.shared.input_queue.wake();
         }
     }
 
@@ -121,7 +121,7 @@ impl Feed {
 
     /// Goes to the first row at or after `position` that was not accepted.
     pub fn seek(&mut self, position: u64) {
-        self.current = Parcel::default();
+        self.current = Chunk::default();
         self.offset = 0;
         self.peeked_bytes = 0;
         let mut state = lock(&self.shared.state);
@@ -129,7 +129,7 @@ impl Feed {
         state.loaded_bytes = 0;
         state.wanted = position.max(state.accepted);
         if state.wanted < state.end {
-            self.shared.inlet.wake();
+            self.shared.input_queue.wake();
         }
     }
 
@@ -145,7 +145,7 @@ impl Feed {
     }
 
     /// True if `current` holds a row afterwards.
-    fn take_parcel(&mut self) -> bool {
+    fn take_chunk(&mut self) -> bool {
         if self.offset < self.current.bytes.len() {
             return true;
         }
@@ -156,7 +156,7 @@ impl Feed {
         state.loaded_bytes -= self.current.bytes.len();
         let low = Self::READ_AHEAD_BYTES / 4;
         if before > low && state.loaded_bytes <= low && state.wanted < state.end {
-            self.shared.inlet.wake();
+            self.shared.input_queue.wake();
         }
         !self.current.bytes.is_empty()
     }
@@ -183,7 +183,7 @@ impl FeedControl {
     pub fn fill<E>(
         &self,
         stored: Range<u64>,
-        mut load: impl FnMut(u64) -> Result<Option<Parcel>, E>,
+        mut load: impl FnMut(u64) -> Result<Option<Chunk>, E>,
     ) -> Result<(), E> {
         let mut state = lock(&self.0.state);
         let end = stored.end;
@@ -193,20 +193,20 @@ impl FeedControl {
         state.wanted = state.wanted.max(stored.start);
         state.end = end;
         // What has been counted as dropped should not be sent after all.
-        while state.loaded.front().is_some_and(|parcel| parcel.end <= stored.start) {
-            state.loaded_bytes -= state.loaded.pop_front().map_or(0, |parcel| parcel.bytes.len());
+        while state.loaded.front().is_some_and(|chunk| chunk.end <= stored.start) {
+            state.loaded_bytes -= state.loaded.pop_front().map_or(0, |chunk| chunk.bytes.len());
         }
         while state.wanted < end && state.loaded_bytes < Feed::READ_AHEAD_BYTES {
             let wanted = state.wanted;
             drop(state);
-            let parcel = load(wanted)?;
+            let chunk = load(wanted)?;
             state = lock(&self.0.state);
-            match parcel {
+            match chunk {
                 _rewound if state.wanted != wanted => continue,
-                Some(parcel) => {
-                    state.wanted = parcel.end;
-                    state.loaded_bytes += parcel.bytes.len();
-                    state.loaded.push_back(parcel);
+                Some(chunk) => {
+                    state.wanted = chunk.end;
+                    state.loaded_bytes += chunk.bytes.len();
+                    state.loaded.push_back(chunk);
                 }
                 None => state.wanted = end,
             }

@@ -1,11 +1,11 @@
 //! What connectors have in common, and what they exchange with the pipeline.
 //!
 //! A [`Link`] is a task on the one async thread. The pipeline, which owns the engine and the store,
-//! blocks on a thread of its own. Input reaches it through the [`Inlet`], rows come back through a
+//! blocks on a thread of its own. Input reaches it through the [`InputQueue`], rows come back through a
 //! [`Feed`] for each sink, and a link tells how it is doing through a [`Reporter`].
 
 mod feed;
-mod inlet;
+mod input_queue;
 pub mod net;
 pub mod peer;
 pub mod recent;
@@ -18,9 +18,9 @@ pub mod wiring;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use self::feed::{Feed, FeedControl, Parcel};
-pub use self::inlet::{Batch, BrokerInput, Inlet, Input, Message, Receipt, Session, SessionState};
-pub use self::reporter::{Health, Reporter, Reporters};
+pub use self::feed::{Chunk, Feed, FeedControl};
+pub use self::input_queue::{Batch, BrokerInput, Input, InputQueue, Message, Receipt, Session, SessionState};
+pub use self::reporter::{LinkReport, Reporter, Reporters};
 pub use self::saved::SavedRecord;
 pub use self::status::{LinkKind, LinkState};
 pub use self::task::{DeviceRequest, Endpoint, Link, LinkContext, SessionId, Stop, Stopper, Task};

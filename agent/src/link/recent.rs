@@ -28,7 +28,7 @@ const RECORD_OVERHEAD_BYTES: usize = 48;
 
 /// One broker's session: the latest messages consumed, and the filters subscribed to.
 #[derive(Default)]
-pub struct Seen {
+pub struct RecentMessages {
     /// Counts the sessions that were forgotten.
     generation: u32,
     ids: VecDeque<u16>,
@@ -42,7 +42,7 @@ pub struct Seen {
     stored_bytes: usize,
 }
 
-impl Seen {
+impl RecentMessages {
     /// Twice the window, because some brokers overshoot theirs. Well short of all packet ids where the
     /// window allows, so that a sensor that repeats itself is not taken for a redelivery.
     fn capacity(window: u16) -> usize {
@@ -65,12 +65,12 @@ impl Seen {
     }
 
     fn begin(&mut self, generation: u32) {
-        *self = Seen { generation, needs_whole_record: true, ..Seen::default() };
+        *self = RecentMessages { generation, needs_whole_record: true, ..RecentMessages::default() };
     }
 
     /// After a rollback: the broker's session is still the one that `undone` knew. A commit that
     /// reported failure may have been durable, so only the generation tells whether we have it.
-    pub fn keep_session_of(&mut self, undone: &Seen, window: u16) {
+    pub fn keep_session_of(&mut self, undone: &RecentMessages, window: u16) {
         if self.generation != undone.generation {
             self.begin(undone.generation);
         }
@@ -187,37 +187,37 @@ impl Seen {
 mod tests {
     use super::*;
 
-    fn offer(seen: &mut Seen, id: u16, payload: &str, dup: bool) -> bool {
+    fn offer(recent: &mut RecentMessages, id: u16, payload: &str, dup: bool) -> bool {
         let payload = payload.as_bytes();
         let packet_id = Some(id);
-        seen.is_new(id, &Message { topic: "t", payload, packet_id, qos: 1, dup, retain: false })
+        recent.is_new(id, &Message { topic: "t", payload, packet_id, qos: 1, dup, retain: false })
     }
 
     #[test]
     fn a_repeat_needs_dup_the_id_and_the_content() {
-        let mut seen = Seen::default();
-        seen.connected(false, 20);
-        assert!(offer(&mut seen, 1, "a", true));
-        assert!(!offer(&mut seen, 1, "a", true));
-        assert!(offer(&mut seen, 1, "a", false));
-        assert!(offer(&mut seen, 2, "a", true));
-        assert!(offer(&mut seen, 1, "b", true));
-        assert!(offer(&mut seen, 1, "a", true), "only an id's latest message can be repeated");
-        seen.connected(false, 20);
-        assert!(offer(&mut seen, 1, "a", true), "a new session repeats nothing");
+        let mut recent = RecentMessages::default();
+        recent.connected(false, 20);
+        assert!(offer(&mut recent, 1, "a", true));
+        assert!(!offer(&mut recent, 1, "a", true));
+        assert!(offer(&mut recent, 1, "a", false));
+        assert!(offer(&mut recent, 2, "a", true));
+        assert!(offer(&mut recent, 1, "b", true));
+        assert!(offer(&mut recent, 1, "a", true), "only an id's latest message can be repeated");
+        recent.connected(false, 20);
+        assert!(offer(&mut recent, 1, "a", true), "a new session repeats nothing");
     }
 
     #[test]
     fn a_confirmed_message_stays_forgotten_after_a_restart() {
-        let mut seen = Seen::default();
-        seen.connected(false, 20);
-        offer(&mut seen, 1, "pulse", false);
-        offer(&mut seen, 2, "pulse", false);
-        seen.save();
-        assert!(seen.keep_latest(1));
-        let (record, whole) = seen.save().unwrap();
+        let mut recent = RecentMessages::default();
+        recent.connected(false, 20);
+        offer(&mut recent, 1, "pulse", false);
+        offer(&mut recent, 2, "pulse", false);
+        recent.save();
+        assert!(recent.keep_latest(1));
+        let (record, whole) = recent.save().unwrap();
         assert!(whole);
-        let mut restored = Seen::default();
+        let mut restored = RecentMessages::default();
         restored.restore(&record).unwrap();
         assert!(offer(&mut restored, 1, "pulse", true));
         assert!(!offer(&mut restored, 2, "pulse", true));
@@ -225,20 +225,20 @@ mod tests {
 
     #[test]
     fn a_whole_window_is_recognised_after_a_restart_and_no_more_than_it_needs() {
-        let mut seen = Seen::default();
+        let mut recent = RecentMessages::default();
         let mut records = Vec::new();
-        seen.connected(false, 8192);
-        seen.subscribed(&["t".into()]);
+        recent.connected(false, 8192);
+        recent.subscribed(&["t".into()]);
         for id in 1..=60_000 {
-            offer(&mut seen, id, "same", false);
+            offer(&mut recent, id, "same", false);
             if id % 500 == 0 {
-                let (record, whole) = seen.save().unwrap();
+                let (record, whole) = recent.save().unwrap();
                 records.retain(|_| !whole);
                 records.push(record);
             }
         }
         assert!(records.concat().len() < 250_000);
-        let mut restored = Seen::default();
+        let mut restored = RecentMessages::default();
         records.iter().for_each(|record| restored.restore(record).unwrap());
         restored.connected(true, 8192);
         assert_eq!(restored.filters(), ["t"]);

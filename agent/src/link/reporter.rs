@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use weir_engine::diagnostic::{abridged, printable};
 
-use super::{Inlet, LinkKind, LinkState, lock};
+use super::{InputQueue, LinkKind, LinkState, lock};
 
 const MAX_DETAIL_CHARS: usize = 400;
 const WARNING_PAUSE: Duration = Duration::from_secs(60);
 
 /// All that is known of one link.
 #[derive(Clone, Debug)]
-pub struct Health {
+pub struct LinkReport {
     pub kind: LinkKind,
     pub name: String,
     pub state: LinkState,
@@ -33,7 +33,7 @@ pub struct Counter {
     logged_at: Option<Instant>,
 }
 
-impl Health {
+impl LinkReport {
     fn count(&mut self, name: &'static str, amount: u64) -> &mut Counter {
         let now = Instant::now();
         let index = self.counters.iter().position(|counter| counter.name == name).unwrap_or_else(|| {
@@ -52,18 +52,18 @@ impl Health {
 /// Makes [`Reporter`]s, and lists those that are still held.
 #[derive(Clone)]
 pub struct Reporters {
-    inlet: Inlet,
-    all: Arc<Mutex<Vec<Weak<Mutex<Health>>>>>,
+    input_queue: InputQueue,
+    all: Arc<Mutex<Vec<Weak<Mutex<LinkReport>>>>>,
 }
 
 impl Reporters {
-    pub fn new(inlet: &Inlet) -> Self {
-        Reporters { inlet: inlet.clone(), all: Arc::default() }
+    pub fn new(input_queue: &InputQueue) -> Self {
+        Reporters { input_queue: input_queue.clone(), all: Arc::default() }
     }
 
     /// The link shows in the status for as long as the reporter or a clone of it lives.
     pub fn add(&self, kind: LinkKind, name: &str) -> Reporter {
-        let health = Arc::new(Mutex::new(Health {
+        let health = Arc::new(Mutex::new(LinkReport {
             kind,
             name: name.into(),
             state: LinkState::Starting,
@@ -75,10 +75,10 @@ impl Reporters {
         let mut all = lock(&self.all);
         all.retain(|known| known.strong_count() > 0);
         all.push(Arc::downgrade(&health));
-        Reporter { inlet: self.inlet.clone(), health }
+        Reporter { input_queue: self.input_queue.clone(), health }
     }
 
-    pub fn health(&self) -> Vec<Health> {
+    pub fn health(&self) -> Vec<LinkReport> {
         lock(&self.all).iter().filter_map(Weak::upgrade).map(|health| lock(&health).clone()).collect()
     }
 }
@@ -86,8 +86,8 @@ impl Reporters {
 /// One link's voice. It writes the log lines itself, escaped and rate-limited, so call it every time.
 #[derive(Clone)]
 pub struct Reporter {
-    inlet: Inlet,
-    health: Arc<Mutex<Health>>,
+    input_queue: InputQueue,
+    health: Arc<Mutex<LinkReport>>,
 }
 
 impl Reporter {
@@ -104,7 +104,7 @@ impl Reporter {
         let noun = health.kind.noun();
         let name = &health.name;
         tracing::info!("{noun} {} {detail}", printable(name));
-        self.inlet.link_event(health.kind, name, true, &format!("{noun} {name} {detail}"));
+        self.input_queue.link_event(health.kind, name, true, &format!("{noun} {name} {detail}"));
     }
 
     /// The link does not work. Only a change is logged and makes an event; the status shows the latest cause.
@@ -117,7 +117,7 @@ impl Reporter {
             health.since = now;
             health.count("outages", 1);
             tracing::warn!("{} {} is down: {cause}", health.kind.noun(), printable(&health.name));
-            self.inlet.link_event(health.kind, &health.name, false, &cause);
+            self.input_queue.link_event(health.kind, &health.name, false, &cause);
         }
         health.last_error = Some((now, cause));
     }

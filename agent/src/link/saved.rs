@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::{Inlet, lock};
+use super::{InputQueue, lock};
 
 #[derive(Default)]
 struct Versions {
@@ -17,15 +17,15 @@ struct Versions {
 /// The link and the pipeline each hold a clone. A link counts three copies of it in its memory.
 #[derive(Clone)]
 pub struct SavedRecord {
-    inlet: Inlet,
+    input_queue: InputQueue,
     versions: Arc<Mutex<Versions>>,
 }
 
 #[allow(dead_code)]
 impl SavedRecord {
-    pub fn new(inlet: &Inlet, bytes: Vec<u8>) -> SavedRecord {
+    pub fn new(input_queue: &InputQueue, bytes: Vec<u8>) -> SavedRecord {
         let versions = Arc::new(Mutex::new(Versions { bytes, ..Versions::default() }));
-        SavedRecord { inlet: inlet.clone(), versions }
+        SavedRecord { input_queue: input_queue.clone(), versions }
     }
 
     /// Empty if nothing was ever set.
@@ -38,7 +38,7 @@ impl SavedRecord {
     pub fn set(&self, bytes: Vec<u8>) {
         let mut versions = lock(&self.versions);
         if versions.latest == versions.committed {
-            self.inlet.wake();
+            self.input_queue.wake();
         }
         versions.bytes = bytes;
         versions.latest += 1;
@@ -46,7 +46,7 @@ impl SavedRecord {
 
     /// Forces a commit and waits for it. False if it failed.
     pub async fn commit(&self) -> bool {
-        let _dropped = self.inlet.force_commit().await;
+        let _dropped = self.input_queue.force_commit().await;
         self.is_committed()
     }
 

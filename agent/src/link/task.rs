@@ -7,7 +7,7 @@ use serde::Serialize;
 use tokio::sync::watch;
 
 use super::peer::Host;
-use super::{Feed, Inlet, LinkKind, Reporters, SavedRecord};
+use super::{Feed, InputQueue, LinkKind, Reporters, SavedRecord};
 use crate::config::Settings;
 
 pub type Task = Pin<Box<dyn Future<Output = ()>>>;
@@ -76,7 +76,7 @@ pub struct SessionId {
 
 /// A task's ends of the pipeline and the service.
 pub struct LinkContext {
-    pub inlet: Inlet,
+    pub input_queue: InputQueue,
     pub reporters: Reporters,
     /// One for each of [`Link::sinks`], in that order.
     pub feeds: Vec<Feed>,

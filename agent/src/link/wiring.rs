@@ -58,7 +58,7 @@ impl Source {
 
 /// How a source's input crosses to the pipeline.
 pub enum Arrival {
-    /// As rows, through [`Inlet::poll`](super::Inlet::poll).
+    /// As rows, through [`InputQueue::poll`](super::InputQueue::poll).
     Rows(Polling),
     /// As payloads, through a [`Session`](super::Session). The pipeline decodes them.
     Messages(Subscription),

@@ -17,7 +17,7 @@ pub mod web;
 pub use self::announcer::{Announcement, Announcer};
 pub use self::counters::is_loss;
 pub use self::problems::{Verdict, summary};
-pub use self::request::{Asker, Request};
+pub use self::request::{Request, Requester};
 pub use self::taps::{Tail, TapRequest, Taps};
 
 /// What being watched can add to the process: taps, clients, and the answers being written to them.

@@ -30,24 +30,24 @@ pub struct Reply<T> {
 
 impl<T> Reply<T> {
     pub fn send(self, answer: T) {
-        // The asker may have hung up, which is their right.
+        // The requester may have hung up, which is their right.
         let _ = self.sender.send(answer);
     }
 }
 
 /// The asking end. At most one request waits for the pipeline at a time.
 #[derive(Clone)]
-pub struct Asker {
+pub struct Requester {
     deliver: Arc<dyn Fn(Request) + Send + Sync>,
     turn: Arc<Semaphore>,
 }
 
-impl Asker {
+impl Requester {
     const PATIENCE: Duration = Duration::from_secs(20);
 
     /// `deliver` puts a request in the pipeline's inbox and wakes it. It must not block.
-    pub fn new(deliver: impl Fn(Request) + Send + Sync + 'static) -> Asker {
-        Asker { deliver: Arc::new(deliver), turn: Arc::new(Semaphore::new(1)) }
+    pub fn new(deliver: impl Fn(Request) + Send + Sync + 'static) -> Requester {
+        Requester { deliver: Arc::new(deliver), turn: Arc::new(Semaphore::new(1)) }
     }
 
     /// A rollup with as many rings, from `first_key` on, as hold about `intervals` intervals.

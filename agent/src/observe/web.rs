@@ -16,7 +16,7 @@ use weir_engine::report::{RollupView, StreamKind};
 use super::http::{Head, Response, TEXT, read_head};
 use super::problems::Severity;
 use super::snapshot::Snapshot;
-use super::{Asker, Request, TapRequest, Verdict, metrics};
+use super::{Request, Requester, TapRequest, Verdict, metrics};
 
 const MAX_CONNECTIONS: usize = 24;
 /// Answers grow with the config, so few are held at once.
@@ -47,8 +47,9 @@ pub struct Server(AbortHandle);
 
 impl Server {
     /// A busy port never stops collection: it is logged, and tried again.
-    pub fn start(address: SocketAddr, asker: Asker) -> Server {
-        let site = Site { asker, answers: Semaphore::new(MAX_ANSWERS), loopback: address.ip().is_loopback() };
+    pub fn start(address: SocketAddr, requester: Requester) -> Server {
+        let site =
+            Site { requester, answers: Semaphore::new(MAX_ANSWERS), loopback: address.ip().is_loopback() };
         Server(tokio::spawn(accept(address, Arc::new(site))).abort_handle())
     }
 }
@@ -98,7 +99,7 @@ async fn accept(address: SocketAddr, site: Arc<Site>) {
 }
 
 struct Site {
-    asker: Asker,
+    requester: Requester,
     answers: Semaphore,
     loopback: bool,
 }
@@ -131,7 +132,7 @@ impl Site {
                 "open this page as localhost or by its IP address",
             ));
         }
-        let snapshot = self.asker.ask(Request::Snapshot);
+        let snapshot = self.requester.ask(Request::Snapshot);
         match head.path.as_str() {
             "/healthz" => Ok(health(&snapshot.await?, head.query == "strict")),
             "/metrics" => Ok(Response::ok(
@@ -140,7 +141,7 @@ impl Site {
             )),
             "/api/status" => json(&Verdict::of(&snapshot.await?)),
             "/api/rollups" => json(&self.charts(&snapshot.await?).await?),
-            "/api/rows" => json(&self.asker.ask(|reply| Request::Tap(TapRequest::Recent(reply))).await?),
+            "/api/rows" => json(&self.requester.ask(|reply| Request::Tap(TapRequest::Recent(reply))).await?),
             _ => Ok(Response::refusal("404 Not Found", "weir serves /, /metrics and /healthz")),
         }
     }
@@ -152,7 +153,7 @@ impl Site {
         let share = CHARTED_INTERVALS / rollups.clone().count().max(1);
         let mut views = Vec::new();
         for stream in rollups {
-            let Some(mut view) = self.asker.rollup(&stream.name, 0, share).await? else { continue };
+            let Some(mut view) = self.requester.rollup(&stream.name, 0, share).await? else { continue };
             view.rings.truncate(CHARTED_KEYS);
             view.rings.shrink_to_fit();
             for ring in &mut view.rings {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use crate::link::{Feed, FeedControl, Inlet};
+use crate::link::{Feed, FeedControl, InputQueue};
 use crate::setup::Setup;
 use crate::store::{Error, Store};
 
@@ -83,9 +83,9 @@ impl Deliveries {
     }
 
     /// A feed that takes over from the sink's last one.
-    pub fn attach(&mut self, name: &str, inlet: &Inlet, epoch: u32) -> Option<Feed> {
+    pub fn attach(&mut self, name: &str, input_queue: &InputQueue, epoch: u32) -> Option<Feed> {
         let sink = self.sinks.iter_mut().find(|sink| sink.name == name)?;
-        let (feed, control) = Feed::new(inlet, epoch, sink.accepted());
+        let (feed, control) = Feed::new(input_queue, epoch, sink.accepted());
         sink.feed = Some(control);
         Some(feed)
     }
@@ -133,19 +133,19 @@ impl Deliveries {
     }
 
     /// Counts what a commit added and dropped.
-    pub fn count_turnover(&mut self, store: &mut Store, now_ms: i64) {
+    pub fn count_changes(&mut self, store: &mut Store, now_ms: i64) {
         self.note_backlogs(store);
         let elapsed_ms = (now_ms - std::mem::replace(&mut self.counted_at, now_ms)) as f64;
         let fade = fade(elapsed_ms);
-        let mut turnovers = store.take_turnover();
-        self.left_behind_dropped += turnovers.pop().map_or(0, |removed| removed.dropped);
-        for (index, (sink, turnover)) in self.sinks.iter_mut().zip(turnovers).enumerate() {
-            sink.recent_bytes = sink.recent_bytes * fade + turnover.added_bytes as f64;
+        let mut changes = store.take_changes();
+        self.left_behind_dropped += changes.pop().map_or(0, |removed| removed.dropped);
+        for (index, (sink, change)) in self.sinks.iter_mut().zip(changes).enumerate() {
+            sink.recent_bytes = sink.recent_bytes * fade + change.added_bytes as f64;
             sink.recent_ms = sink.recent_ms * fade + elapsed_ms;
             sink.mark(store.backlog(index), now_ms);
-            sink.kept += turnover.kept;
-            sink.expired += turnover.expired;
-            sink.dropped += turnover.dropped;
+            sink.kept += change.kept;
+            sink.expired += change.expired;
+            sink.dropped += change.dropped;
         }
     }
 

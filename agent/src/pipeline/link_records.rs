@@ -5,7 +5,7 @@ use std::convert::Infallible;
 
 use crate::link::SavedRecord;
 use crate::link::wiring::Wiring;
-use crate::store::{Error, Shelf, Store};
+use crate::store::{Error, StateKind, Store};
 
 /// By the name of the link. The record of a link that is removed stays in the store.
 #[derive(Default)]
@@ -18,7 +18,7 @@ fn owner(link: &str) -> String {
 
 pub fn read(store: &Store, link: &str) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
-    let Ok(()) = store.restore::<Infallible>(Shelf::Seen, &owner(link), |record| {
+    let Ok(()) = store.restore::<Infallible>(StateKind::Link, &owner(link), |record| {
         bytes = record.to_vec();
         Ok(())
     })?;
@@ -42,7 +42,7 @@ impl LinkRecords {
     pub fn save(&self, store: &mut Store) -> Result<(), Error> {
         for (link, record) in &self.0 {
             if let Some(bytes) = record.begin_commit() {
-                store.save(Shelf::Seen, &owner(link), &bytes, true)?;
+                store.save(StateKind::Link, &owner(link), &bytes, true)?;
             }
         }
         Ok(())

@@ -5,9 +5,9 @@
 
 pub mod cpu_limit;
 mod delivery;
-mod intake;
+mod egress;
+mod ingest;
 mod link_records;
-mod outflow;
 mod recovery;
 mod row_size;
 mod saved;
@@ -24,11 +24,11 @@ use weir_engine::run::Engine;
 use weir_engine::time::Now;
 
 use self::delivery::Deliveries;
-use self::intake::Intake;
+use self::egress::Egress;
+use self::ingest::Ingest;
 use self::link_records::LinkRecords;
-use self::outflow::Outflow;
 use self::recovery::Failure;
-use crate::link::{Feed, Inlet, Input, LinkKind, SavedRecord};
+use crate::link::{Feed, Input, InputQueue, LinkKind, SavedRecord};
 use crate::observe::Taps;
 use crate::observe::snapshot::Incident;
 use crate::observe::text::{counted, span};
@@ -40,10 +40,10 @@ const LOCATE_MS: i64 = 2000;
 
 pub struct Pipeline {
     setup: Arc<Setup>,
-    inlet: Inlet,
+    input_queue: InputQueue,
     engine: Engine,
-    intake: Intake,
-    out: Outflow,
+    ingest: Ingest,
+    out: Egress,
     deliveries: Deliveries,
     link_records: LinkRecords,
     disk: Arc<dyn Disk>,
@@ -63,13 +63,19 @@ pub struct Pipeline {
 
 impl Pipeline {
     /// Nothing is read until [`Pipeline::start`]. `seed` is for the engine's random functions.
-    pub fn new(setup: Arc<Setup>, disk: Arc<dyn Disk>, inlet: Inlet, seed: u64, now: Now) -> Pipeline {
+    pub fn new(
+        setup: Arc<Setup>,
+        disk: Arc<dyn Disk>,
+        input_queue: InputQueue,
+        seed: u64,
+        now: Now,
+    ) -> Pipeline {
         let mut pipeline = Pipeline {
             engine: Engine::new(setup.plan.clone(), seed),
             setup,
-            inlet,
-            intake: Intake::default(),
-            out: Outflow::new(now),
+            input_queue,
+            ingest: Ingest::default(),
+            out: Egress::new(now),
             deliveries: Deliveries::default(),
             link_records: LinkRecords::default(),
             disk,
@@ -89,7 +95,7 @@ impl Pipeline {
 
     fn configure(&mut self) {
         self.out.configure(&self.setup);
-        self.intake.configure(&self.setup, &mut self.out);
+        self.ingest.configure(&self.setup, &mut self.out);
         self.deliveries.configure(&self.setup);
         self.link_records.configure(&self.setup.wiring);
         self.configured_at = self.out.now.wall_ms;
@@ -116,14 +122,14 @@ impl Pipeline {
     }
 
     pub fn feed(&mut self, sink: &str) -> Option<Feed> {
-        let feed = self.deliveries.attach(sink, &self.inlet, self.epoch);
+        let feed = self.deliveries.attach(sink, &self.input_queue, self.epoch);
         self.feed_sinks();
         feed
     }
 
     /// The topic filters of a broker's session.
     pub fn filters(&self, broker: &str) -> Vec<String> {
-        self.intake.filters(broker)
+        self.ingest.filters(broker)
     }
 
     /// The record of the link with this name.
@@ -133,7 +139,7 @@ impl Pipeline {
             self.fail(error);
             Vec::new()
         });
-        self.link_records.attach(link, SavedRecord::new(&self.inlet, bytes))
+        self.link_records.attach(link, SavedRecord::new(&self.input_queue, bytes))
     }
 
     pub fn taps(&mut self) -> &mut Taps {
@@ -154,13 +160,13 @@ impl Pipeline {
     pub fn take(&mut self, input: Input, arrived: Now) {
         self.out.advance(arrived);
         self.out.taps.set_time(arrived.wall_ms);
-        let Pipeline { intake, engine, out, .. } = self;
+        let Pipeline { ingest, engine, out, .. } = self;
         match input {
-            Input::Message { session, message } => intake.message(session, &message, engine, out),
-            Input::Poll { source, row } => intake.poll(source, row, engine, out),
-            Input::Connected { session, session_present } => intake.connected(session, session_present),
-            Input::Subscribed { session, filters } => intake.subscribed(session, filters),
-            Input::Confirmed { session, unconfirmed } => intake.confirmed(session, unconfirmed, out),
+            Input::Message { session, message } => ingest.message(session, &message, engine, out),
+            Input::Poll { source, row } => ingest.poll(source, row, engine, out),
+            Input::Connected { session, session_present } => ingest.connected(session, session_present),
+            Input::Subscribed { session, filters } => ingest.subscribed(session, filters),
+            Input::Confirmed { session, unconfirmed } => ingest.confirmed(session, unconfirmed, out),
             Input::Link { kind, name, up, detail } => {
                 let sink = self.deliveries.index_of(name).filter(|_| kind == LinkKind::Sink);
                 self.announce(
@@ -215,7 +221,7 @@ impl Pipeline {
             self.located_ms = now.monotonic_ms;
             is_deleted = !self.disk.is_in_place();
         }
-        match is_due || is_deleted || self.out.needs_commit() || self.intake.is_urgent() {
+        match is_due || is_deleted || self.out.needs_commit() || self.ingest.is_urgent() {
             true => self.commit(),
             false => self.feed_sinks(),
         }
@@ -257,7 +263,7 @@ impl Pipeline {
         self.deliveries.release(store, true)?;
         saved::save(&mut self.engine, store, snapshots)?;
         store.expire_displaced(self.out.now)?;
-        self.intake.save(store)?;
+        self.ingest.save(store)?;
         self.link_records.save(store)?;
         self.commits += u64::from(store.commit()?);
         tracing::debug!(
@@ -265,10 +271,10 @@ impl Pipeline {
             self.commits,
             self.out.schedule.bytes
         );
-        self.intake.acknowledge();
+        self.ingest.acknowledge();
         self.link_records.committed();
         self.out.schedule.clear(now_ms);
-        self.deliveries.count_turnover(store, now_ms);
+        self.deliveries.count_changes(store, now_ms);
         // Only now, so that the copy that is put back has this commit too.
         if !self.disk.is_in_place() {
             return Err(store::Error::Deleted(std::io::Error::other("it is being put back")));
@@ -315,7 +321,7 @@ impl Pipeline {
             self.failure.retry_at = self.out.now.monotonic_ms;
             return;
         };
-        match store.arrange(&self.setup.layout()).and_then(|()| self.resume(store)) {
+        match store.arrange(&self.setup.arrangement()).and_then(|()| self.resume(store)) {
             Ok(()) => {
                 // State that an undone edit has given back has missed the time between.
                 self.engine.realign(self.out.now, &mut self.out);

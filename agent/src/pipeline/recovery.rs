@@ -67,7 +67,7 @@ impl Pipeline {
         }
         self.engine.realign(now, &mut self.out);
         self.out.schedule.change(now.monotonic_ms);
-        self.inlet.pause(false);
+        self.input_queue.pause(false);
         Ok(())
     }
 
@@ -76,7 +76,7 @@ impl Pipeline {
         for message in opened.notices {
             self.notify(message);
         }
-        let mut store = Store::new(opened.database, self.disk.clone(), &self.setup.layout())?;
+        let mut store = Store::new(opened.database, self.disk.clone(), &self.setup.arrangement())?;
         if self.failure.full_at_bytes.is_some() {
             self.free_pages(&mut store)?;
         }
@@ -96,7 +96,7 @@ impl Pipeline {
         store.commit()?;
         self.failure.has_shed |= sheds;
         self.failure.full_at_bytes = None;
-        self.deliveries.count_turnover(store, self.out.now.monotonic_ms);
+        self.deliveries.count_changes(store, self.out.now.monotonic_ms);
         Ok(())
     }
 
@@ -127,7 +127,7 @@ impl Pipeline {
                 Finding::Notice(message) => self.notify(message),
             }
         }
-        self.intake.restore(&store)?;
+        self.ingest.restore(&store)?;
         left_behind(&store).for_each(|message| tracing::warn!("{message}"));
         self.deliveries.note_backlogs(&store);
         self.out.store = Some(store);
@@ -165,7 +165,7 @@ impl Pipeline {
         self.out.error = None;
         self.failure.view = None;
         self.out.schedule.clear(self.out.now.monotonic_ms);
-        self.intake.roll_back();
+        self.ingest.roll_back();
         self.make_room_after(&error);
         let was_readable = error.label().is_none();
         self.hold_off(error);
@@ -176,7 +176,7 @@ impl Pipeline {
 
     /// Stops the input until the next try.
     fn hold_off(&mut self, error: Error) {
-        self.inlet.pause(true);
+        self.input_queue.pause(true);
         let now = self.out.now;
         let failure = &mut self.failure;
         if failure.incident.is_none() {
@@ -193,10 +193,12 @@ impl Pipeline {
 
     /// Says whether the last commit can be read. If not, the next try says why.
     fn open_view(&mut self) -> bool {
-        let view =
-            self.disk.open_view().and_then(|view| Store::new(view, self.disk.clone(), &self.setup.layout()));
+        let view = self
+            .disk
+            .open_view()
+            .and_then(|view| Store::new(view, self.disk.clone(), &self.setup.arrangement()));
         // An epoch that has only been made up in memory must not reach a receiver.
-        self.failure.view = view.ok().filter(|view| !view.is_new() && self.intake.restore(view).is_ok());
+        self.failure.view = view.ok().filter(|view| !view.is_new() && self.ingest.restore(view).is_ok());
         if let Some(view) = &self.failure.view {
             self.epoch = view.epoch();
         }

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use weir_engine::run::{Engine, Record};
 use weir_engine::saved::journal::{Replay, Unreadable};
 
-use crate::store::{Disk, Error, Shelf, Store};
+use crate::store::{Disk, Error, StateKind, Store};
 
 /// What a user must be told about a restore.
 pub enum Finding {
@@ -25,8 +25,8 @@ pub fn save(engine: &mut Engine, store: &mut Store, whole: bool) -> Result<(), E
     engine.save(whole, &mut |id, record| {
         let owner = owner(id.stream, id.identity.fingerprint);
         match record {
-            Record::Snapshot(bytes) => store.save(Shelf::Engine, &owner, bytes, true),
-            Record::Journal(bytes) => store.save(Shelf::Engine, &owner, bytes, false),
+            Record::Snapshot(bytes) => store.save(StateKind::Engine, &owner, bytes, true),
+            Record::Journal(bytes) => store.save(StateKind::Engine, &owner, bytes, false),
         }
     })
 }
@@ -34,7 +34,7 @@ pub fn save(engine: &mut Engine, store: &mut Store, whole: bool) -> Result<(), E
 /// Fills a new engine. The next commit puts the store in order: it moves state to its present
 /// fingerprint, and marks what the engine has no use for.
 pub fn restore(engine: &mut Engine, store: &mut Store, disk: &dyn Disk) -> Result<Vec<Finding>, Error> {
-    let mut stored = store.owners(Shelf::Engine)?;
+    let mut stored = store.owners(StateKind::Engine)?;
     let mut findings = Vec::new();
     let states = engine.state_ids().into_iter().map(|id| (id.stream.to_owned(), id.identity.clone()));
     for (stream, identity) in states.collect::<Vec<_>>() {
@@ -58,7 +58,7 @@ pub fn restore(engine: &mut Engine, store: &mut Store, disk: &dyn Disk) -> Resul
                 findings.push(Finding::Kept { path, message });
             }
         }
-        store.forget(Shelf::Engine, &found)?;
+        store.forget(StateKind::Engine, &found)?;
     }
     for owner in store.displace(stored)? {
         let (stream, _) = owner.rsplit_once('/').unwrap_or((&owner, ""));
@@ -79,7 +79,7 @@ fn restore_one(
 ) -> Result<Result<Replay, Unreadable>, Error> {
     let mut is_first = true;
     let mut replay = Replay::Same;
-    let outcome = store.restore(Shelf::Engine, owner, |bytes| {
+    let outcome = store.restore(StateKind::Engine, owner, |bytes| {
         let record = if is_first { Record::Snapshot(bytes) } else { Record::Journal(bytes) };
         is_first = false;
         if engine.restore(stream, record)? == Replay::Differs {
@@ -93,7 +93,7 @@ fn restore_one(
 /// An owner's records, each after its length as four bytes, low byte first.
 fn export(store: &Store, owner: &str) -> Result<Vec<u8>, Error> {
     let mut content = Vec::new();
-    let Ok(()) = store.restore::<Infallible>(Shelf::Engine, owner, |record| {
+    let Ok(()) = store.restore::<Infallible>(StateKind::Engine, owner, |record| {
         content.reserve_exact(4 + record.len());
         content.extend((record.len() as u32).to_le_bytes());
         content.extend(record);

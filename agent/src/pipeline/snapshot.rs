@@ -26,7 +26,7 @@ fn counters<'a>(all: impl IntoIterator<Item = (&'a str, u64)>) -> Counters {
 
 impl Pipeline {
     /// As of the last turn, which was at `instant`. The count of reloads is the caller's to add.
-    pub fn snapshot(&self, links: &[link::Health], instant: Instant) -> Snapshot {
+    pub fn snapshot(&self, links: &[link::LinkReport], instant: Instant) -> Snapshot {
         let now = self.out.now;
         let setup = &self.setup;
         let (rss_bytes, peak_rss_bytes) = resident_bytes();
@@ -85,9 +85,9 @@ impl Pipeline {
             // Programs have always found a store that was set aside among the notices.
             notices: errors.into_iter().chain(self.notices.clone()).chain(left_behind).chain(tight).collect(),
             counters: counters([
-                ("lost_polls", self.intake.lost.polls + self.inlet.lost()),
-                ("lost_messages", self.intake.lost.messages),
-                ("redelivered_messages", self.intake.redelivered),
+                ("lost_polls", self.ingest.lost.polls + self.input_queue.lost()),
+                ("lost_messages", self.ingest.lost.messages),
+                ("redelivered_messages", self.ingest.redelivered),
                 ("dropped_rows_of_removed_sinks", self.deliveries.left_behind_dropped),
             ]),
         }
@@ -95,7 +95,7 @@ impl Pipeline {
 
     fn stream_status(&self, id: StreamId, definition: String) -> StreamStatus {
         let stream = &self.setup.plan.streams()[id];
-        let tally = &self.out.outlets[id].tally;
+        let tally = &self.out.streams[id].tally;
         let counts = self.engine.counters(id);
         let limit_hits = counts.limit_hits();
         // Every field is named, so that a new counter does not compile until it is in the status.
@@ -153,7 +153,13 @@ impl Pipeline {
         }
     }
 
-    fn sink_status(&self, index: usize, sink: &Sink, links: &[link::Health], wall_ms: WallMs) -> SinkStatus {
+    fn sink_status(
+        &self,
+        index: usize,
+        sink: &Sink,
+        links: &[link::LinkReport],
+        wall_ms: WallMs,
+    ) -> SinkStatus {
         let (delivery, store) = (&self.deliveries.sinks[index], self.readable_store());
         let mut status = SinkStatus {
             name: sink.name.clone(),
@@ -205,7 +211,7 @@ impl Pipeline {
 
 type WallMs<'a> = &'a dyn Fn(Instant) -> i64;
 
-fn health(link: &link::Health, wall_ms: WallMs) -> Health {
+fn health(link: &link::LinkReport, wall_ms: WallMs) -> Health {
     let last_error = link.last_error.clone().map(|(at, message)| Incident { at: wall_ms(at), message });
     let mut health =
         Health { state: link.state, changed_at: wall_ms(link.since), last_error, ..Health::default() };
@@ -219,11 +225,11 @@ fn health(link: &link::Health, wall_ms: WallMs) -> Health {
     health
 }
 
-fn link_counters(link: &link::Health) -> Counters {
+fn link_counters(link: &link::LinkReport) -> Counters {
     counters(link.counters.iter().map(|counter| (counter.name, counter.count)))
 }
 
-fn link_status(endpoints: &[Endpoint], link: &link::Health, wall_ms: WallMs) -> Option<LinkStatus> {
+fn link_status(endpoints: &[Endpoint], link: &link::LinkReport, wall_ms: WallMs) -> Option<LinkStatus> {
     let endpoint =
         endpoints.iter().find(|endpoint| endpoint.kind == link.kind && endpoint.name == link.name)?;
     Some(LinkStatus {

@@ -8,7 +8,7 @@ use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, timeout_at};
 
 use super::worker::{Handle, Worker};
-use crate::link::{Inlet, Link, LinkContext, Reporters, Stop, Stopper};
+use crate::link::{InputQueue, Link, LinkContext, Reporters, Stop, Stopper};
 
 /// A source's last commit may be slow on a busy card.
 const READING_GRACE: Duration = Duration::from_secs(10);
@@ -25,14 +25,14 @@ struct Running {
 
 pub struct Links {
     running: Vec<Running>,
-    inlet: Inlet,
+    input_queue: InputQueue,
     reporters: Reporters,
     worker: Handle,
 }
 
 impl Links {
-    pub fn new(inlet: Inlet, reporters: Reporters, worker: Handle) -> Links {
-        Links { running: Vec::new(), inlet, reporters, worker }
+    pub fn new(input_queue: InputQueue, reporters: Reporters, worker: Handle) -> Links {
+        Links { running: Vec::new(), input_queue, reporters, worker }
     }
 
     /// Starts those of `wanted` that are not running, and updates the rest.
@@ -55,13 +55,13 @@ impl Links {
         let (reading, stop_reading) = Stop::new();
         let (sending, stop_sending) = Stop::new();
         let (updates, receiver) = watch::channel(link.clone());
-        let inlet = self.inlet.clone();
+        let input_queue = self.input_queue.clone();
         let reporters = self.reporters.clone();
         let settings = link.clone();
         let connect = move |Worker { pipeline, .. }: &mut Worker| {
             let feed = |sink: &String| pipeline.feed(sink).expect("the pipeline has the same config");
             LinkContext {
-                inlet,
+                input_queue,
                 reporters,
                 feeds: settings.sinks().iter().map(feed).collect(),
                 subscribed: settings

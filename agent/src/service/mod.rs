@@ -22,9 +22,9 @@ use self::links::Links;
 use self::worker::{Handle, Worker};
 use crate::budget::ceiling;
 use crate::link::wiring::Wiring;
-use crate::link::{Inlet, Reporters, SessionId};
+use crate::link::{InputQueue, Reporters, SessionId};
 use crate::observe::snapshot::Incident;
-use crate::observe::{Asker, control, web};
+use crate::observe::{Requester, control, web};
 use crate::pipeline::Pipeline;
 use crate::setup::Setup;
 use crate::store::StateDir;
@@ -109,23 +109,24 @@ struct Service {
     setup: Arc<Setup>,
     worker: Handle,
     links: Links,
-    asker: Asker,
+    requester: Requester,
     web: Option<web::Server>,
     control: control::Server,
 }
 
 impl Service {
     async fn start(setup: Arc<Setup>) -> Result<Service, Error> {
-        let (agent, inlet, clock) = (&setup.config.agent, Inlet::default(), Clock::new());
+        let (agent, input_queue, clock) = (&setup.config.agent, InputQueue::default(), Clock::new());
         let disk = Arc::new(StateDir::lock(&agent.state_dir).map_err(Error::Other)?);
-        let pipeline = Pipeline::new(setup.clone(), disk, inlet.clone(), fastrand::u64(..), clock.now());
-        let reporters = Reporters::new(&inlet);
+        let pipeline =
+            Pipeline::new(setup.clone(), disk, input_queue.clone(), fastrand::u64(..), clock.now());
+        let reporters = Reporters::new(&input_queue);
         let (worker, epoch) =
-            Worker::start(pipeline, clock, &inlet, &reporters).await.map_err(Error::Other)?;
-        let asker = worker.asker();
-        let control = control::Server::start(agent.socket.as_deref(), &agent.state_dir, asker.clone())
+            Worker::start(pipeline, clock, &input_queue, &reporters).await.map_err(Error::Other)?;
+        let requester = worker.requester();
+        let control = control::Server::start(agent.socket.as_deref(), &agent.state_dir, requester.clone())
             .map_err(Error::Other)?;
-        let web = agent.listen.map(|address| web::Server::start(address, asker.clone()));
+        let web = agent.listen.map(|address| web::Server::start(address, requester.clone()));
         tracing::info!(
             "weir {} started as {}, with epoch {epoch} and a memory ceiling of {}",
             env!("CARGO_PKG_VERSION"),
@@ -133,10 +134,10 @@ impl Service {
             format_size(setup.ceiling.bytes())
         );
         log_warnings(&setup);
-        let mut links = Links::new(inlet, reporters, worker.clone());
+        let mut links = Links::new(input_queue, reporters, worker.clone());
         links.start(&setup.wiring.links).await;
         systemd::ready();
-        Ok(Service { setup, worker, links, asker, web, control })
+        Ok(Service { setup, worker, links, requester, web, control })
     }
 
     async fn restart_sinks(&mut self) {
@@ -188,7 +189,7 @@ impl Service {
         self.links.start(wanted).await;
         if setup.config.agent.listen != self.setup.config.agent.listen {
             self.web =
-                setup.config.agent.listen.map(|address| web::Server::start(address, self.asker.clone()));
+                setup.config.agent.listen.map(|address| web::Server::start(address, self.requester.clone()));
         }
         self.setup = setup;
         log_warnings(&self.setup);

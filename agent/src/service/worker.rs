@@ -8,9 +8,9 @@ use tokio::sync::{Notify, oneshot};
 
 use super::clock::Clock;
 use super::systemd::{self, Heartbeat};
-use crate::link::{Batch, Inlet, Reporters};
+use crate::link::{Batch, InputQueue, Reporters};
 use crate::observe::snapshot::{Incident, Snapshot};
-use crate::observe::{Announcer, Asker, Request};
+use crate::observe::{Announcer, Request, Requester};
 use crate::pipeline::Pipeline;
 use crate::{observe as status, store};
 
@@ -30,7 +30,7 @@ enum Command {
 #[derive(Clone)]
 pub struct Handle {
     commands: mpsc::Sender<Command>,
-    inlet: Inlet,
+    input_queue: InputQueue,
     /// Notified when the store has been replaced.
     pub new_epoch: Arc<Notify>,
 }
@@ -39,12 +39,12 @@ impl Handle {
     fn send(&self, command: Command) {
         // Once the worker has ended, dropping the command tells whoever waits for it.
         let _ = self.commands.send(command);
-        self.inlet.wake();
+        self.input_queue.wake();
     }
 
-    pub fn asker(&self) -> Asker {
+    pub fn requester(&self) -> Requester {
         let handle = self.clone();
-        Asker::new(move |request| handle.send(Command::Request(request)))
+        Requester::new(move |request| handle.send(Command::Request(request)))
     }
 
     pub async fn run<T: Send + 'static>(&self, job: impl FnOnce(&mut Worker) -> T + Send + 'static) -> T {
@@ -65,7 +65,7 @@ pub struct Worker {
     pub clock: Clock,
     pub reloads: u64,
     pub reload_error: Option<Incident>,
-    inlet: Inlet,
+    input_queue: InputQueue,
     reporters: Reporters,
     heartbeat: Heartbeat,
     announcer: Announcer,
@@ -77,17 +77,17 @@ impl Worker {
     pub async fn start(
         pipeline: Pipeline,
         clock: Clock,
-        inlet: &Inlet,
+        input_queue: &InputQueue,
         reporters: &Reporters,
     ) -> Result<(Handle, u32), String> {
         let (commands, inbox) = mpsc::channel();
-        let handle = Handle { commands, inlet: inlet.clone(), new_epoch: Arc::default() };
+        let handle = Handle { commands, input_queue: input_queue.clone(), new_epoch: Arc::default() };
         let mut worker = Worker {
             pipeline,
             clock,
             reloads: 0,
             reload_error: None,
-            inlet: inlet.clone(),
+            input_queue: input_queue.clone(),
             reporters: reporters.clone(),
             heartbeat: Heartbeat::new(),
             announcer: Announcer::default(),
@@ -138,7 +138,7 @@ impl Worker {
                 // The turn may have begun before the command was sent. This one takes all that came before it.
                 self.turn(Duration::ZERO);
                 // Another command may have been sent with the wake-up that was just used.
-                self.inlet.wake();
+                self.input_queue.wake();
                 match command {
                     Command::Request(request) => self.answer(request),
                     Command::Run(job) => job(&mut self),
@@ -174,7 +174,7 @@ impl Worker {
     fn turn(&mut self, wait: Duration) {
         // While input flows, it gathers between turns. After a pause, the first of it starts one.
         let is_flowing = !self.batch.is_empty();
-        self.inlet.take(&mut self.batch, wait, is_flowing);
+        self.input_queue.take(&mut self.batch, wait, is_flowing);
         if let Some(step_ms) = self.clock.follow() {
             let first_arrival = self.batch.iter().next().map_or_else(Instant::now, |(arrived, _)| arrived);
             self.pipeline.clock_stepped(step_ms, self.clock.at(first_arrival));

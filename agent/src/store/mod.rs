@@ -10,7 +10,7 @@ mod history;
 mod journal;
 mod outbox;
 mod overlay;
-mod room;
+mod quota;
 mod table;
 #[cfg(test)]
 pub mod test_disk;
@@ -29,11 +29,11 @@ pub use self::error::Error;
 use self::history::Log;
 pub use self::history::{HistoryPage, HistoryQuery, Retention};
 use self::outbox::Queue;
-pub use self::room::COMMIT_BUDGET_BYTES;
-use self::room::Room;
+pub use self::quota::COMMIT_BUDGET_BYTES;
+use self::quota::Quota;
 pub use self::table::Committed;
 use self::table::{CHUNK_BYTES, FORMAT, Key, Kind, Table};
-use crate::link::Parcel;
+use crate::link::Chunk;
 use crate::record::{Record, Records};
 
 /// Past this, rows that wait in memory move into the open transaction.
@@ -44,24 +44,24 @@ pub const MEMORY_BYTES: usize = 2 * disk::CACHE_BYTES + 2 * STAGED_BYTES;
 
 /// Where each stream's rows go.
 #[derive(Clone, Debug, Default)]
-pub struct Layout {
+pub struct Arrangement {
     pub outbox_bytes: u64,
     /// The names of the sinks. Each has a queue, which stays empty for a history sink.
     pub sinks: Vec<String>,
-    pub streams: Vec<Route>,
+    pub streams: Vec<Destinations>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Route {
+pub struct Destinations {
     pub stream: String,
-    /// Indexes of [`Layout::sinks`].
+    /// Indexes of [`Arrangement::sinks`].
     pub queues: Vec<usize>,
     pub history: Option<Retention>,
 }
 
 /// A row that has no number yet.
 pub struct NewRow<'a> {
-    /// An index of [`Layout::streams`].
+    /// An index of [`Arrangement::streams`].
     pub stream: usize,
     pub ts: i64,
     pub unsynced: bool,
@@ -73,25 +73,25 @@ pub struct NewRow<'a> {
 
 /// Whose saved state a record is part of.
 #[derive(Clone, Copy)]
-pub enum Shelf {
+pub enum StateKind {
     /// Rules and rollups.
     Engine,
-    /// The input consumed from each broker.
-    Seen,
+    /// The messages consumed from each broker, and the records of links.
+    Link,
 }
 
-impl Shelf {
+impl StateKind {
     fn kind(self) -> Kind {
         match self {
-            Shelf::Engine => Kind::State,
-            Shelf::Seen => Kind::Seen,
+            StateKind::Engine => Kind::State,
+            StateKind::Link => Kind::Seen,
         }
     }
 }
 
 /// What one sink gained and lost in a commit.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Turnover {
+pub struct SinkChanges {
     pub added_bytes: u64,
     pub dropped: u64,
     pub kept: u64,
@@ -99,7 +99,7 @@ pub struct Turnover {
 }
 
 struct Stream {
-    route: Route,
+    route: Destinations,
     log: Option<usize>,
     seq: u64,
     stored_seq: u64,
@@ -113,18 +113,22 @@ pub struct Store {
     is_new: bool,
     displaced: Vec<Displaced>,
     streams: Vec<Stream>,
-    /// Those of the layout's sinks, then those that removed sinks left behind.
+    /// Those of the arrangement's sinks, then those that removed sinks left behind.
     queues: Vec<Queue>,
     sinks: usize,
     logs: Vec<Log>,
-    room: Room,
+    quota: Quota,
     record: Vec<u8>,
     staged_bytes: usize,
 }
 
 impl Store {
     /// Takes a database that `disk` has opened.
-    pub fn new(database: redb::Database, disk: Arc<dyn Disk>, layout: &Layout) -> Result<Store, Error> {
+    pub fn new(
+        database: redb::Database,
+        disk: Arc<dyn Disk>,
+        arrangement: &Arrangement,
+    ) -> Result<Store, Error> {
         let mut table = Table::new(database);
         let stored = table.committed()?;
         let epoch_key = Key(Kind::Epoch, "", 0);
@@ -149,30 +153,30 @@ impl Store {
             queues,
             sinks: 0,
             logs,
-            room: Room::default(),
+            quota: Quota::default(),
             record: Vec::new(),
             staged_bytes: 0,
         };
-        store.arrange(layout)?;
+        store.arrange(arrangement)?;
         store.measure_room();
-        store.room.inherited_bytes = store.disk.used_bytes();
+        store.quota.inherited_bytes = store.disk.used_bytes();
         Ok(store)
     }
 
-    /// Takes a new layout, straight after a commit. What a lower cap or `keep` drops goes with the next.
-    pub fn arrange(&mut self, layout: &Layout) -> Result<(), Error> {
-        for (index, sink) in layout.sinks.iter().enumerate() {
+    /// Takes a new arrangement, straight after a commit. What a lower cap or `keep` drops goes with the next.
+    pub fn arrange(&mut self, arrangement: &Arrangement) -> Result<(), Error> {
+        for (index, sink) in arrangement.sinks.iter().enumerate() {
             let found = self.queues.iter().position(|queue| queue.sink == *sink).unwrap_or_else(|| {
                 self.queues.push(Queue::new(sink));
                 self.queues.len() - 1
             });
             self.queues.swap(index, found);
         }
-        (self.sinks, self.room.outbox_bytes) = (layout.sinks.len(), layout.outbox_bytes);
+        (self.sinks, self.quota.outbox_bytes) = (arrangement.sinks.len(), arrangement.outbox_bytes);
         self.logs.iter_mut().for_each(|log| log.retention = None);
         self.streams.clear();
         let stored = self.table.committed()?;
-        for route in &layout.streams {
+        for route in &arrangement.streams {
             let seq = stored.get(Key(Kind::Sequence, &route.stream, 0))?.unwrap_or(0);
             let log = route.history.map(|retention| self.keep_history(&route.stream, retention));
             self.streams.push(Stream { route: route.clone(), log, seq, stored_seq: seq });
@@ -236,30 +240,30 @@ impl Store {
     }
 
     /// Adds a record to an owner's saved state. A whole one replaces those before it.
-    pub fn save(&mut self, shelf: Shelf, owner: &str, record: &[u8], whole: bool) -> Result<(), Error> {
+    pub fn save(&mut self, state: StateKind, owner: &str, record: &[u8], whole: bool) -> Result<(), Error> {
         if whole {
-            self.forget(shelf, owner)?;
+            self.forget(state, owner)?;
         }
-        journal::append(&mut self.table, shelf.kind(), owner, record)
+        journal::append(&mut self.table, state.kind(), owner, record)
     }
 
-    pub fn forget(&mut self, shelf: Shelf, owner: &str) -> Result<(), Error> {
-        journal::clear(&mut self.table, shelf.kind(), owner)
+    pub fn forget(&mut self, state: StateKind, owner: &str) -> Result<(), Error> {
+        journal::clear(&mut self.table, state.kind(), owner)
     }
 
     /// Who has committed records, and how many bytes of them.
-    pub fn owners(&self, shelf: Shelf) -> Result<BTreeMap<String, u64>, Error> {
-        journal::owners(&self.table.committed()?, shelf.kind())
+    pub fn owners(&self, state: StateKind) -> Result<BTreeMap<String, u64>, Error> {
+        journal::owners(&self.table.committed()?, state.kind())
     }
 
     /// Visits an owner's committed records in the order they were saved, until `visit` fails.
     pub fn restore<E>(
         &self,
-        shelf: Shelf,
+        state: StateKind,
         owner: &str,
         visit: impl FnMut(&[u8]) -> Result<(), E>,
     ) -> Result<Result<(), E>, Error> {
-        journal::read(&self.table.committed()?, shelf.kind(), owner, visit)
+        journal::read(&self.table.committed()?, state.kind(), owner, visit)
     }
 
     /// Makes everything so far durable. If nothing changed, it writes nothing and gives false.
@@ -287,18 +291,18 @@ impl Store {
     }
 
     /// What has happened to each sink since the last call. A last entry sums those that were removed.
-    pub fn take_turnover(&mut self) -> Vec<Turnover> {
-        let mut all = vec![Turnover::default(); self.sinks + 1];
+    pub fn take_changes(&mut self) -> Vec<SinkChanges> {
+        let mut all = vec![SinkChanges::default(); self.sinks + 1];
         for (sink, queue) in self.queues.iter_mut().enumerate() {
-            let turnover = &mut all[sink.min(self.sinks)];
-            turnover.added_bytes += std::mem::take(&mut queue.added_bytes);
-            turnover.dropped += std::mem::take(&mut queue.dropped);
+            let change = &mut all[sink.min(self.sinks)];
+            change.added_bytes += std::mem::take(&mut queue.added_bytes);
+            change.dropped += std::mem::take(&mut queue.dropped);
         }
         for log in &mut self.logs {
-            let turnover = &mut all[log.retention.map_or(self.sinks, |retention| retention.sink)];
-            turnover.dropped += std::mem::take(&mut log.dropped);
-            turnover.kept += std::mem::take(&mut log.kept);
-            turnover.expired += std::mem::take(&mut log.expired);
+            let change = &mut all[log.retention.map_or(self.sinks, |retention| retention.sink)];
+            change.dropped += std::mem::take(&mut log.dropped);
+            change.kept += std::mem::take(&mut log.kept);
+            change.expired += std::mem::take(&mut log.expired);
         }
         all
     }
@@ -313,7 +317,7 @@ impl Store {
     }
 
     /// The first committed rows of a sink at or after `position`.
-    pub fn read(&self, sink: usize, position: u64) -> Result<Option<Parcel>, Error> {
+    pub fn read(&self, sink: usize, position: u64) -> Result<Option<Chunk>, Error> {
         self.queues[sink].read(&self.table.committed()?, position)
     }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Error;
 use super::table::{CHUNK_BYTES, Committed, Key, Kind, Table, disk_bytes};
-use crate::link::Parcel;
+use crate::link::Chunk;
 use crate::record::Records;
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -117,7 +117,7 @@ impl Queue {
     }
 
     /// The committed rows from `position` to the end of its chunk.
-    pub fn read(&self, store: &Committed, position: u64) -> Result<Option<Parcel>, Error> {
+    pub fn read(&self, store: &Committed, position: u64) -> Result<Option<Chunk>, Error> {
         let position = position.max(self.committed.first);
         if position >= self.committed.end {
             return Ok(None);
@@ -131,7 +131,7 @@ impl Queue {
             let first = start.max(position);
             records = Records(chunk.body);
             records.by_ref().take((first - start) as usize).for_each(drop);
-            Ok(Some(Parcel { first, end: chunk.number, bytes: records.0.to_vec() }))
+            Ok(Some(Chunk { first, end: chunk.number, bytes: records.0.to_vec() }))
         })?;
         // A damaged key hides its chunk from a search, and no checksum is ever asked.
         match found {

@@ -8,7 +8,7 @@ use redb::{BackendError, Database, StorageBackend};
 
 use super::disk::{Opened, builder, open_and_repair};
 use super::overlay::Overlay;
-use super::{Disk, Error, Layout, Store};
+use super::{Arrangement, Disk, Error, Store};
 
 const SECTOR_BYTES: usize = 512;
 
@@ -53,8 +53,8 @@ impl TestDisk {
         TestDisk(Arc::new(Mutex::new(Media { visible: image.clone(), durable: image, ..Media::default() })))
     }
 
-    pub fn store(&self, layout: &Layout) -> Result<Store, Error> {
-        Store::new(self.open()?.database, Arc::new(self.clone()), layout)
+    pub fn store(&self, arrangement: &Arrangement) -> Result<Store, Error> {
+        Store::new(self.open()?.database, Arc::new(self.clone()), arrangement)
     }
 
     pub fn image(&self) -> Vec<u8> {

@@ -4,15 +4,15 @@ use super::*;
 const DAY_MS: i64 = 86_400_000;
 
 /// Stream 0 goes to the sink `bulk`, stream 1 to `alarms`, and stream 2 to the history.
-fn layout(outbox_bytes: u64, history_bytes: u64) -> Layout {
+fn arrangement(outbox_bytes: u64, history_bytes: u64) -> Arrangement {
     let retention = Retention { sink: 2, partition_ms: DAY_MS, keep: 3, max_bytes: history_bytes };
-    Layout {
+    Arrangement {
         outbox_bytes,
         sinks: ["bulk", "alarms", "kept"].map(String::from).into(),
         streams: vec![
-            Route { stream: "a".into(), queues: vec![0], history: None },
-            Route { stream: "b".into(), queues: vec![1], history: None },
-            Route { stream: "c".into(), queues: vec![], history: Some(retention) },
+            Destinations { stream: "a".into(), queues: vec![0], history: None },
+            Destinations { stream: "b".into(), queues: vec![1], history: None },
+            Destinations { stream: "c".into(), queues: vec![], history: Some(retention) },
         ],
     }
 }
@@ -30,9 +30,9 @@ fn append_at(store: &mut Store, stream: usize, times: impl IntoIterator<Item = i
 
 fn queued(store: &Store, sink: usize) -> Vec<u64> {
     let (mut position, mut numbers) = (store.backlog(sink).start, Vec::new());
-    while let Some(parcel) = store.read(sink, position).unwrap() {
-        numbers.extend(Records(&parcel.bytes).map(|record| record.seq));
-        position = parcel.end;
+    while let Some(chunk) = store.read(sink, position).unwrap() {
+        numbers.extend(Records(&chunk.bytes).map(|record| record.seq));
+        position = chunk.end;
     }
     numbers
 }
@@ -51,25 +51,25 @@ fn history(store: &Store, since: Option<i64>, until: Option<i64>) -> Vec<i64> {
 
 #[test]
 fn only_committed_work_survives() {
-    let (disk, layout) = (TestDisk::default(), layout(1 << 30, 1 << 30));
-    let mut store = disk.store(&layout).unwrap();
+    let (disk, arrangement) = (TestDisk::default(), arrangement(1 << 30, 1 << 30));
+    let mut store = disk.store(&arrangement).unwrap();
     let (epoch, large) = (store.epoch(), vec![7; 3 * CHUNK_BYTES]);
     append(&mut store, 0, 0..500);
     for (record, whole) in [(&b"old"[..], true), (&large, true), (b"", false), (b"change", false)] {
-        store.save(Shelf::Engine, "rule", record, whole).unwrap();
+        store.save(StateKind::Engine, "rule", record, whole).unwrap();
     }
     store.commit().unwrap();
     store.release(0, 333).unwrap();
     store.commit().unwrap();
     append(&mut store, 0, 0..500);
-    store.save(Shelf::Engine, "rule", b"uncommitted", true).unwrap();
+    store.save(StateKind::Engine, "rule", b"uncommitted", true).unwrap();
     drop(store);
 
-    let mut store = disk.store(&layout).unwrap();
+    let mut store = disk.store(&arrangement).unwrap();
     append(&mut store, 0, 0..1);
     store.commit().unwrap();
     let mut records = Vec::new();
-    let read = store.restore::<()>(Shelf::Engine, "rule", |record| {
+    let read = store.restore::<()>(StateKind::Engine, "rule", |record| {
         records.push(record.to_vec());
         Ok(())
     });
@@ -82,13 +82,13 @@ fn only_committed_work_survives() {
 #[test]
 fn a_full_outbox_drops_the_oldest_rows_of_the_sink_furthest_behind() {
     let disk = TestDisk::default();
-    let mut store = disk.store(&layout(256 << 10, 0)).unwrap();
+    let mut store = disk.store(&arrangement(256 << 10, 0)).unwrap();
     append(&mut store, 1, 0..10);
     store.commit().unwrap();
     append(&mut store, 0, 0..20_000);
     assert!(store.outbox_bytes() <= 256 << 10, "the cap holds inside a transaction too");
     store.commit().unwrap();
-    let dropped = store.take_turnover()[0].dropped;
+    let dropped = store.take_changes()[0].dropped;
     assert!((17_000..19_000).contains(&dropped), "{dropped}");
     assert_eq!(queued(&store, 0), (dropped + 1..=20_000).collect::<Vec<_>>());
     assert_eq!(queued(&store, 1).len(), 10);
@@ -96,8 +96,9 @@ fn a_full_outbox_drops_the_oldest_rows_of_the_sink_furthest_behind() {
 
 #[test]
 fn a_removed_sink_keeps_its_rows_until_the_room_is_needed() {
-    let (disk, whole) = (TestDisk::default(), layout(256 << 10, 0));
-    let reduced = Layout { sinks: vec!["bulk".into()], streams: whole.streams[..1].into(), ..whole.clone() };
+    let (disk, whole) = (TestDisk::default(), arrangement(256 << 10, 0));
+    let reduced =
+        Arrangement { sinks: vec!["bulk".into()], streams: whole.streams[..1].into(), ..whole.clone() };
     let mut store = disk.store(&whole).unwrap();
     append(&mut store, 1, 0..10);
     store.commit().unwrap();
@@ -108,20 +109,20 @@ fn a_removed_sink_keeps_its_rows_until_the_room_is_needed() {
     store.arrange(&reduced).unwrap();
     append(&mut store, 0, 0..3000);
     store.commit().unwrap();
-    assert_eq!((store.left_behind().count(), store.take_turnover()[1].dropped), (0, 10));
+    assert_eq!((store.left_behind().count(), store.take_changes()[1].dropped), (0, 10));
 }
 
 #[test]
 fn history_keeps_its_newest_partitions_and_reuses_the_space() {
     let disk = TestDisk::default();
-    let mut store = disk.store(&layout(0, 1 << 30)).unwrap();
+    let mut store = disk.store(&arrangement(0, 1 << 30)).unwrap();
     let day = |day: i64| (0..2500).map(move |row| day * DAY_MS + row);
     for number in 0..30 {
         append(&mut store, 2, day(number));
         store.commit().unwrap();
     }
     assert_eq!(history(&store, None, None), (27..30).flat_map(day).collect::<Vec<_>>());
-    assert_eq!(store.take_turnover()[2].expired, 27 * 2500);
+    assert_eq!(store.take_changes()[2].expired, 27 * 2500);
     assert!(disk.used_bytes() < 5 << 20, "10 MB went through, and the file has {}", disk.used_bytes());
     let since = 28 * DAY_MS + 2498;
     assert_eq!(history(&store, Some(since), Some(29 * DAY_MS + 1)), [since, since + 1, 29 * DAY_MS]);
@@ -130,7 +131,7 @@ fn history_keeps_its_newest_partitions_and_reuses_the_space() {
 #[test]
 fn wild_times_do_not_expire_the_history() {
     let disk = TestDisk::default();
-    let mut store = disk.store(&layout(0, 1 << 30)).unwrap();
+    let mut store = disk.store(&arrangement(0, 1 << 30)).unwrap();
     let today = 100 * DAY_MS;
     let times = [today, 5, today + 1, i64::MIN, 47_000 * DAY_MS, today + 2, 6];
     append(&mut store, 2, times);
@@ -148,10 +149,10 @@ fn wild_times_do_not_expire_the_history() {
 #[test]
 fn wrong_clocks_do_not_expire_even_a_history_of_one_partition() {
     let today = 20_000 * DAY_MS;
-    let mut layout = layout(0, 1 << 30);
-    layout.streams[2].history.as_mut().unwrap().keep = 1;
+    let mut arrangement = arrangement(0, 1 << 30);
+    arrangement.streams[2].history.as_mut().unwrap().keep = 1;
     let disk = TestDisk::default();
-    let mut store = disk.store(&layout).unwrap();
+    let mut store = disk.store(&arrangement).unwrap();
     append_at(&mut store, 2, [today], Now::virtual_at(today));
     let unset = Now { synced: false, ..Now::virtual_at(5000) };
     append_at(&mut store, 2, (47_000..47_009).map(|day| day * DAY_MS), unset);
@@ -161,7 +162,7 @@ fn wrong_clocks_do_not_expire_even_a_history_of_one_partition() {
     }
     store.commit().unwrap();
     drop(store);
-    let mut store = disk.store(&layout).unwrap();
+    let mut store = disk.store(&arrangement).unwrap();
     store.commit().unwrap();
     assert_eq!(history(&store, Some(today), Some(today + DAY_MS)), [today, today + 1, today + 1]);
     for day in 0..=2 {
@@ -173,16 +174,16 @@ fn wrong_clocks_do_not_expire_even_a_history_of_one_partition() {
 
 #[test]
 fn displaced_state_stays_for_a_week_and_within_its_size() {
-    let mut store = TestDisk::default().store(&layout(0, 0)).unwrap();
+    let mut store = TestDisk::default().store(&arrangement(0, 0)).unwrap();
     let mut displace = |sizes: &[(&str, u64)], day: i64| {
-        let stored = store.owners(Shelf::Engine).unwrap();
+        let stored = store.owners(StateKind::Engine).unwrap();
         for (owner, _) in sizes.iter().filter(|(owner, _)| !stored.contains_key(*owner)) {
-            store.save(Shelf::Engine, owner, b"state", true).unwrap();
+            store.save(StateKind::Engine, owner, b"state", true).unwrap();
         }
         store.displace(sizes.iter().map(|(owner, bytes)| (owner.to_string(), *bytes)).collect()).unwrap();
         store.expire_displaced(Now::virtual_at(day * DAY_MS)).unwrap();
         store.commit().unwrap();
-        store.owners(Shelf::Engine).unwrap().into_keys().collect::<Vec<_>>()
+        store.owners(StateKind::Engine).unwrap().into_keys().collect::<Vec<_>>()
     };
     assert_eq!(displace(&[("b", 40 << 20)], 0), ["b"]);
     assert_eq!(displace(&[("b", 40 << 20), ("a", 20 << 20)], 1), ["a", "b"]);
@@ -196,7 +197,7 @@ fn displaced_state_stays_for_a_week_and_within_its_size() {
 #[test]
 fn a_damaged_last_commit_is_rolled_back_with_a_notice() {
     let disk = TestDisk::default();
-    let mut store = disk.store(&layout(1 << 30, 0)).unwrap();
+    let mut store = disk.store(&arrangement(1 << 30, 0)).unwrap();
     for times in [0..10, 777_000..777_001] {
         append(&mut store, 0, times);
         store.commit().unwrap();
@@ -211,12 +212,12 @@ fn a_damaged_last_commit_is_rolled_back_with_a_notice() {
 #[test]
 fn a_view_reads_the_last_commit_and_writes_nothing() {
     let disk = TestDisk::default();
-    let mut store = disk.store(&layout(1 << 30, 0)).unwrap();
+    let mut store = disk.store(&arrangement(1 << 30, 0)).unwrap();
     append(&mut store, 0, 0..900);
     store.commit().unwrap();
     let crashed = TestDisk::holding(disk.image());
-    let view =
-        Store::new(crashed.open_view().unwrap(), Arc::new(crashed.clone()), &layout(1 << 30, 0)).unwrap();
+    let view = Store::new(crashed.open_view().unwrap(), Arc::new(crashed.clone()), &arrangement(1 << 30, 0))
+        .unwrap();
     assert_eq!(queued(&view, 0), (1..=900).collect::<Vec<_>>());
     drop(view);
     assert!(crashed.image() == disk.image());
@@ -225,10 +226,10 @@ fn a_view_reads_the_last_commit_and_writes_nothing() {
 #[test]
 fn history_stays_under_its_byte_cap() {
     let disk = TestDisk::default();
-    let mut store = disk.store(&layout(0, 512 << 10)).unwrap();
+    let mut store = disk.store(&arrangement(0, 512 << 10)).unwrap();
     append(&mut store, 2, 0..20_000);
     store.commit().unwrap();
-    let (dropped, (rows, bytes)) = (store.take_turnover()[2].dropped, store.history_size(2));
+    let (dropped, (rows, bytes)) = (store.take_changes()[2].dropped, store.history_size(2));
     assert!((400 << 10..=512 << 10).contains(&bytes), "{bytes}");
     assert_eq!(history(&store, None, None), (dropped as i64..20_000).collect::<Vec<_>>());
     assert_eq!(rows + dropped, 20_000);
@@ -237,7 +238,7 @@ fn history_stays_under_its_byte_cap() {
 /// A closed store with rows in the outbox.
 pub fn small_image(format: u8) -> Vec<u8> {
     let disk = TestDisk::default();
-    let mut store = disk.store(&layout(1 << 30, 1 << 30)).unwrap();
+    let mut store = disk.store(&arrangement(1 << 30, 1 << 30)).unwrap();
     append(&mut store, 0, 0..400);
     store.table.put_in_format(format, Key(Kind::Epoch, "", 0), &[1]).unwrap();
     store.commit().unwrap();
@@ -248,15 +249,15 @@ pub fn small_image(format: u8) -> Vec<u8> {
 
 #[test]
 fn a_later_format_is_told_from_damage() {
-    let opened = TestDisk::holding(small_image(FORMAT + 1)).store(&layout(0, 0));
+    let opened = TestDisk::holding(small_image(FORMAT + 1)).store(&arrangement(0, 0));
     assert!(matches!(opened, Err(Error::Newer(_))));
 }
 
 #[test]
 fn damage_is_refused_or_harmless() {
-    let (image, layout) = (small_image(FORMAT), layout(1 << 30, 1 << 30));
+    let (image, arrangement) = (small_image(FORMAT), arrangement(1 << 30, 1 << 30));
     let rows = |store: &Store| store.read(0, 200).unwrap().unwrap().bytes;
-    let right = rows(&TestDisk::holding(image.clone()).store(&layout).unwrap());
+    let right = rows(&TestDisk::holding(image.clone()).store(&arrangement).unwrap());
     let (mut random, mut refused) = (fastrand::Rng::with_seed(1), 0);
     let header_bytes = (0..320).map(|at| (0, at));
     let anywhere = (0..300).map(|trial| (trial % 3, fastrand::Rng::with_seed(trial).usize(1..image.len())));
@@ -267,7 +268,7 @@ fn damage_is_refused_or_harmless() {
             1 => damaged[at / 4096 * 4096..][..4096].fill(0),
             _ => damaged.truncate(at),
         }
-        match TestDisk::holding(damaged).store(&layout) {
+        match TestDisk::holding(damaged).store(&arrangement) {
             Ok(store) => {
                 assert_eq!((queued(&store, 0).len(), rows(&store)), (400, right.clone()), "{kind} at {at}")
             }

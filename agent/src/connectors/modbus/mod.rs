@@ -30,7 +30,7 @@ use self::config::{Bus, ModbusSource};
 use self::device::Device;
 pub use self::fault::Fault;
 pub use self::value::decode;
-use crate::link::{DeviceRequest, Endpoint, Inlet, Link, LinkContext, LinkKind, Reporter, Task, net};
+use crate::link::{DeviceRequest, Endpoint, InputQueue, Link, LinkContext, LinkKind, Reporter, Task, net};
 
 impl Link for Bus {
     fn name(&self) -> String {
@@ -89,7 +89,7 @@ struct Schedule<'a> {
 }
 
 async fn run(bus: Arc<Bus>, context: LinkContext) {
-    let LinkContext { inlet, reporters, stop_reading: stop, .. } = context;
+    let LinkContext { input_queue, reporters, stop_reading: stop, .. } = context;
     let reporter = reporters.add(LinkKind::Bus, &bus.name);
     reporter.count("overruns", 0);
     let schedule =
@@ -97,11 +97,16 @@ async fn run(bus: Arc<Bus>, context: LinkContext) {
     let schedules = bus.sources.iter().map(schedule).collect();
     select! {
         () = stop.requested() => {}
-        () = poll_for_ever(&bus, schedules, &inlet, &reporter) => {}
+        () = poll_for_ever(&bus, schedules, &input_queue, &reporter) => {}
     }
 }
 
-async fn poll_for_ever(bus: &Bus, mut schedules: Vec<Schedule<'_>>, inlet: &Inlet, reporter: &Reporter) {
+async fn poll_for_ever(
+    bus: &Bus,
+    mut schedules: Vec<Schedule<'_>>,
+    input_queue: &InputQueue,
+    reporter: &Reporter,
+) {
     let mut client = Client::new(bus);
     client.let_old_replies_pass().await;
     schedules.iter_mut().for_each(|schedule| schedule.due = Instant::now());
@@ -111,7 +116,7 @@ async fn poll_for_ever(bus: &Bus, mut schedules: Vec<Schedule<'_>>, inlet: &Inle
         let started = Instant::now();
         for device in &mut schedule.devices {
             if let Some(row) = device.poll(&mut client, reporter).await {
-                inlet.poll(&source.name, row);
+                input_queue.poll(&source.name, row);
             }
         }
         if let strays @ 1.. = client.take_strays() {

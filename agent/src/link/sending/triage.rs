@@ -279,7 +279,7 @@ mod tests {
     use std::task::{Context, Poll, Waker};
 
     use super::*;
-    use crate::link::{FeedControl, Inlet, LinkKind, Parcel, Reporters};
+    use crate::link::{Chunk, FeedControl, InputQueue, LinkKind, Reporters};
     use crate::record::Record;
 
     const ROWS: u64 = 500;
@@ -289,7 +289,7 @@ mod tests {
             let mut bytes = Vec::new();
             let values = " ".repeat(Feed::READ_AHEAD_BYTES);
             Record { stream: "s", seq: first, ts: 0, unsynced: false, values: &values }.append_to(&mut bytes);
-            Ok::<_, ()>(Some(Parcel { first, end: first + 1, bytes }))
+            Ok::<_, ()>(Some(Chunk { first, end: first + 1, bytes }))
         };
         control.fill(0..ROWS, load).unwrap();
         let peeked = pin!(feed.peek()).poll(&mut Context::from_waker(Waker::noop()));
@@ -302,9 +302,9 @@ mod tests {
     /// Sends every row to a receiver that judges by the row and the number of the request. Gives the
     /// rows that never arrived.
     fn lost_rows(refusal: Refusal, accepts: impl Fn(u64, u32) -> bool) -> BTreeSet<u64> {
-        let inlet = Inlet::default();
-        let (mut feed, control) = Feed::new(&inlet, 1, 0);
-        let mut triage = Triage::new(&Reporters::new(&inlet).add(LinkKind::Sink, "up"));
+        let input_queue = InputQueue::default();
+        let (mut feed, control) = Feed::new(&input_queue, 1, 0);
+        let mut triage = Triage::new(&Reporters::new(&input_queue).add(LinkKind::Sink, "up"));
         let mut lost: BTreeSet<u64> = (0..ROWS).collect();
         for request in 0..10_000 {
             let Some(position) = next_position(&mut feed, &control) else { return lost };

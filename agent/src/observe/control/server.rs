@@ -13,7 +13,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use super::{Question, SOCKET_NAME, TailNotice, at_socket, runtime_socket};
-use crate::observe::{Asker, Request, Tail, TapRequest};
+use crate::observe::{Request, Requester, Tail, TapRequest};
 
 const MAX_CLIENTS: usize = 8;
 const MAX_QUESTION_BYTES: u64 = 8 * 1024;
@@ -29,7 +29,7 @@ pub struct Server {
 
 impl Server {
     /// `socket` is `agent.socket`. The caller must hold the store's lock, which makes `state_dir` its own.
-    pub fn start(socket: Option<&Path>, state_dir: &Path, asker: Asker) -> Result<Server, String> {
+    pub fn start(socket: Option<&Path>, state_dir: &Path, requester: Requester) -> Result<Server, String> {
         let signpost = state_dir.join(SOCKET_NAME);
         let path = socket.map(PathBuf::from).or_else(runtime_socket).unwrap_or(signpost.clone());
         if signpost.is_symlink() {
@@ -44,7 +44,7 @@ impl Server {
         {
             tracing::warn!("control socket: cannot link to it from {}: {error}", signpost.display());
         }
-        Ok(Server { task: tokio::spawn(accept(listener, asker)).abort_handle(), path })
+        Ok(Server { task: tokio::spawn(accept(listener, requester)).abort_handle(), path })
     }
 }
 
@@ -77,7 +77,7 @@ fn remove_stale(path: &Path) -> io::Result<()> {
     }
 }
 
-async fn accept(listener: UnixListener, asker: Asker) {
+async fn accept(listener: UnixListener, requester: Requester) {
     let mut clients = JoinSet::new();
     loop {
         while clients.try_join_next().is_some() {}
@@ -85,7 +85,7 @@ async fn accept(listener: UnixListener, asker: Asker) {
             clients.join_next().await;
         }
         match listener.accept().await {
-            Ok((stream, _)) => drop(clients.spawn(serve(stream, asker.clone()))),
+            Ok((stream, _)) => drop(clients.spawn(serve(stream, requester.clone()))),
             Err(error) => {
                 tracing::warn!("control socket: cannot accept a client: {error}");
                 sleep(CLIENT_PATIENCE).await;
@@ -94,20 +94,20 @@ async fn accept(listener: UnixListener, asker: Asker) {
     }
 }
 
-async fn serve(mut stream: UnixStream, asker: Asker) -> io::Result<()> {
+async fn serve(mut stream: UnixStream, requester: Requester) -> io::Result<()> {
     let mut line = Vec::new();
     let mut reader = BufReader::new((&mut stream).take(MAX_QUESTION_BYTES));
     timeout(CLIENT_PATIENCE, reader.read_until(b'\n', &mut line)).await??;
     let answer = match serde_json::from_slice(&line) {
-        Ok(Question::Status) => encode(&asker.ask(Request::Snapshot).await),
+        Ok(Question::Status) => encode(&requester.ask(Request::Snapshot).await),
         Ok(Question::Rollup { target, first_key }) => {
-            encode(&asker.rollup(&target, first_key, INTERVALS_A_PAGE).await)
+            encode(&requester.rollup(&target, first_key, INTERVALS_A_PAGE).await)
         }
         Ok(Question::History(query)) => {
-            encode(&asker.ask(|reply| Request::History(query, reply)).await.flatten())
+            encode(&requester.ask(|reply| Request::History(query, reply)).await.flatten())
         }
         Ok(Question::Tail(name)) => {
-            match asker.ask(|reply| Request::Tap(TapRequest::Tail(name, reply))).await.flatten() {
+            match requester.ask(|reply| Request::Tap(TapRequest::Tail(name, reply))).await.flatten() {
                 Ok(tail) => return follow(stream, &tail).await,
                 Err(reason) => encode(&Err::<(), _>(reason)),
             }

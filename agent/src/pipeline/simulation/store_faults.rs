@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::observe::snapshot::StoreStatus;
-use crate::store::Shelf;
+use crate::store::StateKind;
 
 fn status(world: &mut World) -> StoreStatus {
     world.pipeline().unwrap().snapshot(&[], Instant::now()).store
@@ -30,10 +30,10 @@ fn unreadable_state_is_kept_and_stays_an_error() {
     let setup = setup();
     let mut world = after_first_burst(&setup, true);
     world.stop();
-    let mut store = world.disk.store(&setup.layout()).unwrap();
-    let mut owners = store.owners(Shelf::Engine).unwrap().into_keys();
+    let mut store = world.disk.store(&setup.arrangement()).unwrap();
+    let mut owners = store.owners(StateKind::Engine).unwrap().into_keys();
     let owner = owners.find(|owner| owner.starts_with("running/")).unwrap();
-    store.save(Shelf::Engine, &owner, b"\x02not state", true).unwrap();
+    store.save(StateKind::Engine, &owner, b"\x02not state", true).unwrap();
     store.commit().unwrap();
     drop(store);
     world.settle(true);

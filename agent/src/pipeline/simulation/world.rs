@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use weir_engine::time::Now;
 
-use crate::link::{Batch, BrokerInput, Feed, Inlet, Message, Receipt, Session};
+use crate::link::{Batch, BrokerInput, Feed, InputQueue, Message, Receipt, Session};
 use crate::pipeline::Pipeline;
 use crate::setup::Setup;
 use crate::store::HistoryQuery;
@@ -41,7 +41,7 @@ pub type Received = BTreeMap<(String, u64), (i64, String)>;
 
 struct Agent {
     pipeline: Pipeline,
-    inlet: Inlet,
+    input_queue: InputQueue,
     feed: Feed,
     session: Option<Session>,
     /// Positions that the receiver has and the sink does not know of yet.
@@ -115,9 +115,14 @@ impl World {
 
     pub fn start(&mut self) {
         self.booted_ms = self.elapsed_ms;
-        let inlet = Inlet::default();
-        let mut pipeline =
-            Pipeline::new(self.setup.clone(), Arc::new(self.disk.clone()), inlet.clone(), 1, self.now());
+        let input_queue = InputQueue::default();
+        let mut pipeline = Pipeline::new(
+            self.setup.clone(),
+            Arc::new(self.disk.clone()),
+            input_queue.clone(),
+            1,
+            self.now(),
+        );
         if pipeline.start(self.now()).is_ok() {
             assert_eq!(
                 pipeline.epoch(),
@@ -125,7 +130,8 @@ impl World {
                 "the store was replaced"
             );
             let feed = pipeline.feed("up").unwrap();
-            self.agent = Some(Agent { pipeline, inlet, feed, session: None, unconfirmed: VecDeque::new() });
+            self.agent =
+                Some(Agent { pipeline, input_queue, feed, session: None, unconfirmed: VecDeque::new() });
         }
     }
 
@@ -166,8 +172,11 @@ impl World {
         let Some(agent) = &mut self.agent else { return };
         let session = agent.session.get_or_insert_with(|| {
             self.next = self.acknowledged;
-            let input =
-                BrokerInput { inlet: agent.inlet.clone(), broker: "field".into(), subscribed: Vec::new() };
+            let input = BrokerInput {
+                input_queue: agent.input_queue.clone(),
+                broker: "field".into(),
+                subscribed: Vec::new(),
+            };
             input.connected(std::mem::replace(&mut self.has_session, true), WINDOW)
         });
         let end = (self.next + count).min(self.published).min(self.acknowledged + usize::from(WINDOW));
@@ -197,7 +206,7 @@ impl World {
         self.elapsed_ms += passing_ms;
         let (now, mut batch) = (self.now(), Batch::default());
         let Some(agent) = &mut self.agent else { return };
-        agent.inlet.take(&mut batch, Duration::ZERO, false);
+        agent.input_queue.take(&mut batch, Duration::ZERO, false);
         batch.iter().for_each(|(_, input)| agent.pipeline.take(input, now));
         agent.pipeline.turn(now);
         assert_eq!(Some(agent.pipeline.epoch()), self.epoch, "the store was replaced");

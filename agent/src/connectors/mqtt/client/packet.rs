@@ -11,7 +11,7 @@ use rumqttc::v5::mqttbytes::{self as base5, v5};
 use super::Error;
 use crate::connectors::mqtt::config::{Broker, Version};
 
-/// Room for all of a message but its payload, and for any other packet.
+/// Quota for all of a message but its payload, and for any other packet.
 pub const HEAD_BYTES: usize = 8 << 10;
 /// What a packet adds to its topic and payload, at most.
 pub const PACKET_OVERHEAD_BYTES: usize = 10;

@@ -21,7 +21,7 @@ use self::subscriptions::Subscriptions;
 use super::client as mqtt;
 use super::client::{Connection, Dialer, Error, Grant, Incoming, Publish, Reason};
 use super::config::{Broker, Version};
-use crate::link::recent::Seen;
+use crate::link::recent::RecentMessages;
 use crate::link::{
     BrokerInput, Endpoint, Link, LinkContext, LinkKind, Message, Receipt, Reporter, Session, SessionId, Task,
     net,
@@ -42,7 +42,7 @@ impl Link for BrokerSources {
     }
 
     fn memory_bytes(&self) -> u64 {
-        let recent_bytes = Seen::memory_bytes(self.broker.window(Version::V5)) as u64;
+        let recent_bytes = RecentMessages::memory_bytes(self.broker.window(Version::V5)) as u64;
         mqtt::memory_bytes(&self.broker, self.max_payload_bytes(), MAX_QUEUED_BYTES / 2) + recent_bytes
     }
 
@@ -81,8 +81,8 @@ fn latest(updates: &mut Updates) -> BrokerSources {
 }
 
 async fn run(input: Arc<BrokerSources>, context: LinkContext) {
-    let LinkContext { inlet, reporters, subscribed, mut updates, stop_reading: stop, .. } = context;
-    let mut pipeline = BrokerInput { inlet, broker: input.broker.name.as_str().into(), subscribed };
+    let LinkContext { input_queue, reporters, subscribed, mut updates, stop_reading: stop, .. } = context;
+    let mut pipeline = BrokerInput { input_queue, broker: input.broker.name.as_str().into(), subscribed };
     let reporter = reporters.add(LinkKind::Broker, &input.broker.name);
     let mut dialer = Dialer::new(&input.broker, Some(input.max_payload_bytes()));
     loop {

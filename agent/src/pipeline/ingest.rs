@@ -11,12 +11,12 @@ use weir_engine::value::Row;
 use weir_engine::value::columns::Columns;
 
 use super::cpu_limit::CpuLimit;
-use super::outflow::Outflow;
-use crate::link::recent::Seen;
+use super::egress::Egress;
+use crate::link::recent::RecentMessages;
 use crate::link::wiring::{Arrival, Subscription};
 use crate::link::{Message, SessionState};
 use crate::setup::Setup;
-use crate::store::{self, Shelf, Store};
+use crate::store::{self, StateKind, Store};
 
 struct Subscriber {
     subscription: Subscription,
@@ -26,10 +26,10 @@ struct Subscriber {
 }
 
 #[derive(Default)]
-struct Broker {
+struct BrokerState {
     name: String,
     subscribers: Vec<Subscriber>,
-    seen: Seen,
+    recent: RecentMessages,
     session: Option<Arc<SessionState>>,
     /// What the session is owed after the next commit.
     packet_ids: Vec<u16>,
@@ -43,8 +43,8 @@ pub struct Unrepeatable {
 }
 
 #[derive(Default)]
-pub struct Intake {
-    brokers: Vec<Broker>,
+pub struct Ingest {
+    brokers: Vec<BrokerState>,
     polled: HashMap<String, StreamId>,
     row: Row,
     uncommitted: Unrepeatable,
@@ -53,13 +53,13 @@ pub struct Intake {
     pub redelivered: u64,
 }
 
-impl Intake {
-    pub fn configure(&mut self, setup: &Setup, out: &mut Outflow) {
+impl Ingest {
+    pub fn configure(&mut self, setup: &Setup, out: &mut Egress) {
         let mut old: HashMap<_, _> =
             self.brokers.drain(..).map(|broker| (broker.name.clone(), broker)).collect();
         for session in setup.wiring.links.iter().filter_map(|link| link.session()) {
             let kept = old.remove(&session.broker).unwrap_or_default();
-            self.brokers.push(Broker { name: session.broker, subscribers: Vec::new(), ..kept });
+            self.brokers.push(BrokerState { name: session.broker, subscribers: Vec::new(), ..kept });
         }
         self.polled.clear();
         // Sources that take one message get it in an order that the config's own order has no part in.
@@ -72,7 +72,7 @@ impl Intake {
                 continue;
             };
             let columns = setup.plan.streams()[stream].columns.clone();
-            out.outlets[stream].is_shown_whole = columns != Columns::All;
+            out.streams[stream].is_shown_whole = columns != Columns::All;
             let broker = self.brokers.iter_mut().find(|broker| broker.name == subscription.broker);
             broker.expect("a subscription has a session").subscribers.push(Subscriber {
                 subscription: subscription.clone(),
@@ -86,25 +86,25 @@ impl Intake {
     /// Returns to the last commit. A broker that is no longer configured stays stored, as its session does.
     pub fn restore(&mut self, store: &Store) -> Result<(), store::Error> {
         for broker in &mut self.brokers {
-            let mut seen = Seen::default();
-            let outcome = store.restore(Shelf::Seen, &broker.name, |record| seen.restore(record))?;
+            let mut recent = RecentMessages::default();
+            let outcome = store.restore(StateKind::Link, &broker.name, |record| recent.restore(record))?;
             outcome.map_err(|error| store::Error::Damaged(format!("a value is malformed: {error}")))?;
             if let Some(session) = &broker.session {
-                seen.keep_session_of(&broker.seen, session.window);
+                recent.keep_session_of(&broker.recent, session.window);
             }
-            broker.seen = seen;
+            broker.recent = recent;
         }
         Ok(())
     }
 
     pub fn filters(&self, broker: &str) -> Vec<String> {
         let broker = self.brokers.iter().find(|known| known.name == broker);
-        broker.map(|broker| broker.seen.filters().to_vec()).unwrap_or_default()
+        broker.map(|broker| broker.recent.filters().to_vec()).unwrap_or_default()
     }
 
     pub fn connected(&mut self, session: &Arc<SessionState>, session_present: bool) {
         if let Some(broker) = self.brokers.iter_mut().find(|broker| *broker.name == *session.broker) {
-            broker.seen.connected(session_present, session.window);
+            broker.recent.connected(session_present, session.window);
             broker.session = Some(session.clone());
             broker.packet_ids.clear();
         }
@@ -112,13 +112,13 @@ impl Intake {
 
     pub fn subscribed(&mut self, session: &Arc<SessionState>, filters: &[String]) {
         if let Some(broker) = broker_of(&mut self.brokers, session) {
-            broker.seen.subscribed(filters);
+            broker.recent.subscribed(filters);
         }
     }
 
-    pub fn confirmed(&mut self, session: &Arc<SessionState>, unconfirmed: usize, out: &mut Outflow) {
+    pub fn confirmed(&mut self, session: &Arc<SessionState>, unconfirmed: usize, out: &mut Egress) {
         if let Some(broker) = broker_of(&mut self.brokers, session)
-            && broker.seen.keep_latest(unconfirmed)
+            && broker.recent.keep_latest(unconfirmed)
         {
             out.schedule.change(out.now.monotonic_ms);
         }
@@ -129,7 +129,7 @@ impl Intake {
         session: &Arc<SessionState>,
         message: &Message,
         engine: &mut Engine,
-        out: &mut Outflow,
+        out: &mut Egress,
     ) {
         let Some(broker) = broker_of(&mut self.brokers, session) else { return };
         match message.packet_id {
@@ -138,7 +138,7 @@ impl Intake {
             Some(packet_id) => {
                 broker.packet_ids.push(packet_id);
                 out.schedule.change(out.now.monotonic_ms);
-                if !broker.seen.is_new(packet_id, message) {
+                if !broker.recent.is_new(packet_id, message) {
                     return self.redelivered += 1;
                 }
             }
@@ -151,7 +151,7 @@ impl Intake {
         }
     }
 
-    pub fn poll(&mut self, source: &str, row: &Row, engine: &mut Engine, out: &mut Outflow) {
+    pub fn poll(&mut self, source: &str, row: &Row, engine: &mut Engine, out: &mut Egress) {
         let (Some(&stream), Some(_)) = (self.polled.get(source), &out.store) else {
             return self.lost.polls += 1;
         };
@@ -164,14 +164,14 @@ impl Intake {
         self.brokers.iter().any(|broker| {
             let is_half_full =
                 |session: &Arc<SessionState>| broker.packet_ids.len() >= session.commit_threshold() as usize;
-            broker.seen.is_urgent() || broker.session.as_ref().is_some_and(is_half_full)
+            broker.recent.is_urgent() || broker.session.as_ref().is_some_and(is_half_full)
         })
     }
 
     pub fn save(&mut self, store: &mut Store) -> Result<(), store::Error> {
         for broker in &mut self.brokers {
-            if let Some((record, whole)) = broker.seen.save() {
-                store.save(Shelf::Seen, &broker.name, &record, whole)?;
+            if let Some((record, whole)) = broker.recent.save() {
+                store.save(StateKind::Link, &broker.name, &record, whole)?;
             }
         }
         Ok(())
@@ -199,7 +199,7 @@ impl Intake {
     }
 }
 
-fn broker_of<'a>(brokers: &'a mut [Broker], session: &Arc<SessionState>) -> Option<&'a mut Broker> {
+fn broker_of<'a>(brokers: &'a mut [BrokerState], session: &Arc<SessionState>) -> Option<&'a mut BrokerState> {
     brokers.iter_mut().find(|broker| broker.session.as_ref().is_some_and(|known| Arc::ptr_eq(known, session)))
 }
 
@@ -211,7 +211,7 @@ impl Subscriber {
         limit: &mut CpuLimit,
         row: &mut Row,
         engine: &mut Engine,
-        out: &mut Outflow,
+        out: &mut Egress,
     ) {
         let Message { topic, payload, qos, retain, packet_id, .. } = *message;
         if payload.is_empty() || !self.subscription.topics.takes(message) {
@@ -241,10 +241,10 @@ impl Subscriber {
     }
 
     /// People watch a source to learn its columns, so they get those that decoding skipped as well.
-    fn show_whole(&self, message: &Message, row: &mut Row, out: &mut Outflow) {
-        let outlet = &mut out.outlets[self.stream];
-        outlet.tally.last_row_at = Some(out.now.wall_ms);
-        if outlet.is_shown_whole && out.taps.wants(self.stream) {
+    fn show_whole(&self, message: &Message, row: &mut Row, out: &mut Egress) {
+        let output = &mut out.streams[self.stream];
+        output.tally.last_row_at = Some(out.now.wall_ms);
+        if output.is_shown_whole && out.taps.wants(self.stream) {
             // With every column it may pass the limit on a row's size, and then it is not shown.
             let _ = self.subscription.decoder.decode(message.payload, &Columns::All, row, &mut |row| {
                 self.subscription.topics.add_columns(message.topic, row);

@@ -154,13 +154,13 @@ impl Batch {
         self.bodies.clear();
         self.row_bytes = 0;
         self.sessions.clear();
-        self.names.shrink_to(Inlet::BATCH_BYTES / 2);
-        self.bodies.shrink_to(Inlet::BATCH_BYTES);
+        self.names.shrink_to(InputQueue::BATCH_BYTES / 2);
+        self.bodies.shrink_to(InputQueue::BATCH_BYTES);
     }
 }
 
 #[derive(Default)]
-struct Queue {
+struct Pending {
     batch: Batch,
     /// The pipeline is to run now.
     woken: bool,
@@ -172,7 +172,7 @@ struct Queue {
 
 #[derive(Default)]
 struct Shared {
-    queue: Mutex<Queue>,
+    queue: Mutex<Pending>,
     work: Condvar,
     room: Notify,
     lost: AtomicU64,
@@ -180,15 +180,15 @@ struct Shared {
 
 /// The queue of all input, bounded in bytes.
 #[derive(Clone, Default)]
-pub struct Inlet(Arc<Shared>);
+pub struct InputQueue(Arc<Shared>);
 
-impl Inlet {
+impl InputQueue {
     /// Messages wait while the batch holds this much.
     pub const BATCH_BYTES: usize = 192 << 10;
     /// Further room for polls and events, which cannot wait.
     pub const RESERVE_BYTES: usize = 128 << 10;
 
-    /// Hands over a poll's row. If the pipeline is too far behind, the row is lost, and the inlet counts that.
+    /// Hands over a poll's row. If the pipeline is too far behind, the row is lost, and the queue counts that.
     pub fn poll(&self, source: &str, row: Row) {
         self.push_now(Item::Poll(row), source, b"");
     }
@@ -224,12 +224,12 @@ impl Inlet {
     /// For the pipeline: waits, then swaps `batch` for what has arrived.
     ///
     /// It waits for `limit` at most. With `gather` it lets input pile up that long, and without
-    /// it returns for the first input. A full batch, a half-full window or [`Inlet::wake`] always end the wait.
+    /// it returns for the first input. A full batch, a half-full window or [`InputQueue::wake`] always end the wait.
     pub fn take(&self, batch: &mut Batch, limit: Duration, gather: bool) {
         batch.clear();
         let mut queue = lock(&self.0.queue);
         queue.idle = !gather;
-        let asleep = |queue: &mut Queue| !queue.woken && (gather || queue.batch.is_empty());
+        let asleep = |queue: &mut Pending| !queue.woken && (gather || queue.batch.is_empty());
         (queue, _) =
             self.0.work.wait_timeout_while(queue, limit, asleep).unwrap_or_else(PoisonError::into_inner);
         queue.woken = false;
@@ -254,13 +254,13 @@ impl Inlet {
         self.announce(&mut queue, false);
     }
 
-    fn announce(&self, queue: &mut Queue, urgent: bool) {
+    fn announce(&self, queue: &mut Pending, urgent: bool) {
         if urgent || queue.idle || queue.batch.bytes() >= Self::BATCH_BYTES / 4 * 3 {
             self.wake_locked(queue);
         }
     }
 
-    fn wake_locked(&self, queue: &mut Queue) {
+    fn wake_locked(&self, queue: &mut Pending) {
         if !std::mem::replace(&mut queue.woken, true) {
             self.0.work.notify_one();
         }
@@ -269,7 +269,7 @@ impl Inlet {
 
 /// The input side of one broker, through all its connections.
 pub struct BrokerInput {
-    pub inlet: Inlet,
+    pub input_queue: InputQueue,
     pub broker: Arc<str>,
     /// The topic filters that the broker's session had when this task began, even before a restart.
     pub subscribed: Vec<String>,
@@ -286,7 +286,7 @@ impl BrokerInput {
             committed: Mutex::default(),
             changed: Notify::new(),
         });
-        let session = Session { inlet: self.inlet.clone(), state };
+        let session = Session { input_queue: self.input_queue.clone(), state };
         session.note(|session| Item::Connected { session, session_present });
         session
     }
@@ -303,7 +303,7 @@ pub enum Receipt {
 
 /// One connection to a broker. Drop it with the connection: its late receipts then go nowhere.
 pub struct Session {
-    inlet: Inlet,
+    input_queue: InputQueue,
     state: Arc<SessionState>,
 }
 
@@ -311,7 +311,7 @@ impl Session {
     /// Hands over a message, waiting for room. If cancelled, it has handed over nothing.
     pub async fn message(&self, message: Message<'_>) {
         while !self.try_message(message) {
-            let room = self.inlet.0.room.notified();
+            let room = self.input_queue.0.room.notified();
             if self.try_message(message) {
                 return;
             }
@@ -321,8 +321,8 @@ impl Session {
 
     /// Hands over a message if there is room.
     pub fn try_message(&self, Message { topic, payload, packet_id, qos, dup, retain }: Message) -> bool {
-        let mut queue = lock(&self.inlet.0.queue);
-        if queue.paused || queue.batch.bytes() >= Inlet::BATCH_BYTES {
+        let mut queue = lock(&self.input_queue.0.queue);
+        if queue.paused || queue.batch.bytes() >= InputQueue::BATCH_BYTES {
             return false;
         }
         let session = queue.batch.index_of(&self.state);
@@ -330,7 +330,7 @@ impl Session {
         let urgent = packet_id.is_some() && {
             self.state.uncommitted.fetch_add(1, Relaxed) + 1 >= self.state.commit_threshold()
         };
-        self.inlet.announce(&mut queue, urgent);
+        self.input_queue.announce(&mut queue, urgent);
         true
     }
 
@@ -368,7 +368,7 @@ impl Session {
     }
 
     pub fn force_commit(&self) -> oneshot::Receiver<()> {
-        self.inlet.force_commit()
+        self.input_queue.force_commit()
     }
 
     /// For a clean stop: forces a commit, and gives the last packet ids to acknowledge.
@@ -378,10 +378,10 @@ impl Session {
     }
 
     fn note(&self, item: impl FnOnce(usize) -> Item) {
-        let mut queue = lock(&self.inlet.0.queue);
+        let mut queue = lock(&self.input_queue.0.queue);
         let session = queue.batch.index_of(&self.state);
         queue.batch.push(item(session), "", b"");
-        self.inlet.announce(&mut queue, false);
+        self.input_queue.announce(&mut queue, false);
     }
 }
 

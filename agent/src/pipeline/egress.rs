@@ -30,24 +30,24 @@ pub struct Tally {
     trouble_lines: TokenBucket,
 }
 
-pub struct Outlet {
+pub struct StreamOutput {
     name: Text,
     kind: StreamKind,
     /// The shortest `max_delay` of its sinks, if it has any.
     max_delay_ms: Option<i64>,
-    /// The intake shows this stream's rows to watchers, with the columns that no reader uses.
+    /// The ingest shows this stream's rows to watchers, with the columns that no reader uses.
     pub is_shown_whole: bool,
     pub tally: Tally,
 }
 
-pub struct Outflow {
+pub struct Egress {
     /// `None` while commits fail.
     pub store: Option<Store>,
     /// The engine's output cannot fail, so an error waits here until its call returns.
     pub error: Option<store::Error>,
     pub schedule: Schedule,
     pub taps: Taps,
-    pub outlets: Vec<Outlet>,
+    pub streams: Vec<StreamOutput>,
     pub now: Now,
     /// The sink that the current event is about, which must not be fed it.
     pub subject: Option<usize>,
@@ -55,15 +55,15 @@ pub struct Outflow {
     json: Vec<u8>,
 }
 
-impl Outflow {
-    pub fn new(now: Now) -> Outflow {
-        let (schedule, taps, outlets, json) = Default::default();
-        Outflow {
+impl Egress {
+    pub fn new(now: Now) -> Egress {
+        let (schedule, taps, streams, json) = Default::default();
+        Egress {
             store: None,
             error: None,
             schedule,
             taps,
-            outlets,
+            streams,
             now,
             subject: None,
             max_row_bytes: 0,
@@ -72,8 +72,8 @@ impl Outflow {
     }
 
     pub fn configure(&mut self, setup: &Setup) {
-        let mut tallies: HashMap<_, _> = self.outlets.drain(..).map(|old| (old.name, old.tally)).collect();
-        self.outlets.extend(setup.plan.streams().iter().map(|stream| Outlet {
+        let mut tallies: HashMap<_, _> = self.streams.drain(..).map(|old| (old.name, old.tally)).collect();
+        self.streams.extend(setup.plan.streams().iter().map(|stream| StreamOutput {
             name: stream.name.clone(),
             kind: stream.kind,
             max_delay_ms: None,
@@ -82,11 +82,11 @@ impl Outflow {
         }));
         for sink in &setup.wiring.sinks {
             for &stream in setup.plan.sink_streams(&sink.name) {
-                let shortest = self.outlets[stream].max_delay_ms.get_or_insert(i64::MAX);
+                let shortest = self.streams[stream].max_delay_ms.get_or_insert(i64::MAX);
                 *shortest = milliseconds(sink.max_delay).min(*shortest);
             }
         }
-        self.taps.set_streams(self.outlets.iter().map(|outlet| outlet.name.as_str()));
+        self.taps.set_streams(self.streams.iter().map(|output| output.name.as_str()));
         self.schedule.interval_ms = milliseconds(setup.config.agent.commit_interval);
         self.max_row_bytes = max_row_bytes(&setup.wiring);
     }
@@ -116,7 +116,7 @@ impl Outflow {
         if !row_size::fits(row, self.max_row_bytes) {
             store.skip(stream);
             self.schedule.change(self.now.monotonic_ms);
-            self.outlets[stream].tally.oversized += 1;
+            self.streams[stream].tally.oversized += 1;
             let limit = format_size(self.max_row_bytes as u64);
             return self.trouble(stream, &format_args!("a row is dropped, since it is over {limit} as JSON"));
         }
@@ -125,19 +125,19 @@ impl Outflow {
         self.schedule.row(self.now.monotonic_ms, max_delay_ms, self.json.len());
         let values = str::from_utf8(&self.json).expect("JSON is UTF-8");
         let now = self.now;
-        let except = self.subject.filter(|_| self.outlets[stream].kind == StreamKind::Events);
+        let except = self.subject.filter(|_| self.streams[stream].kind == StreamKind::Events);
         self.error = store
             .append(NewRow { stream, ts: stamp.ms, unsynced: stamp.unsynced, values, now, except })
             .err();
     }
 }
 
-impl Output for Outflow {
+impl Output for Egress {
     fn row(&mut self, stream: StreamId, stamp: Stamp, row: &Row) {
-        let outlet = &mut self.outlets[stream];
-        outlet.tally.last_row_at = Some(self.now.wall_ms);
-        let max_delay_ms = outlet.max_delay_ms;
-        if !outlet.is_shown_whole {
+        let output = &mut self.streams[stream];
+        output.tally.last_row_at = Some(self.now.wall_ms);
+        let max_delay_ms = output.max_delay_ms;
+        if !output.is_shown_whole {
             self.show(stream, stamp.ms, row);
         }
         if let Some(max_delay_ms) = max_delay_ms {
@@ -150,7 +150,7 @@ impl Output for Outflow {
     }
 
     fn trouble(&mut self, stream: StreamId, message: &dyn Display) {
-        let Outlet { name, kind, tally, .. } = &mut self.outlets[stream];
+        let StreamOutput { name, kind, tally, .. } = &mut self.streams[stream];
         tally.troubled_at = Some(self.now.wall_ms);
         // Checked here as well as in the logger, so that a flood of bad rows is not even formatted.
         if tally.trouble_lines.take(TROUBLE_LINES, self.now.monotonic_ms) {

@@ -13,7 +13,7 @@ const HEADROOM_BYTES: u64 = MIB;
 const LEAST_BYTES: u64 = MIB / 4;
 
 #[derive(Default)]
-pub struct Room {
+pub struct Quota {
     pub outbox_bytes: u64,
     /// What the outbox and the history may take together, for the disk's sake.
     disk_bytes: u64,
@@ -28,7 +28,7 @@ pub struct Room {
 impl Store {
     pub(super) fn measure_room(&mut self) {
         let row_bytes = self.row_bytes();
-        let room = &mut self.room;
+        let room = &mut self.quota;
         room.available_bytes = self.disk.available_bytes();
         let spare = room.available_bytes.saturating_sub(HEADROOM_BYTES);
         let was_ample = std::mem::replace(&mut room.is_ample, spare >= 2 * HEADROOM_BYTES);
@@ -41,7 +41,7 @@ impl Store {
     }
 
     pub fn disk_is_ample(&self) -> bool {
-        self.room.is_ample
+        self.quota.is_ample
     }
 
     pub fn outbox_bytes(&self) -> u64 {
@@ -51,18 +51,21 @@ impl Store {
     /// So many bytes of rows should start a commit. The pages that a transaction frees can be used
     /// only after it, so a small outbox or a tight disk needs small ones.
     pub fn commit_budget_bytes(&self) -> u64 {
-        COMMIT_BUDGET_BYTES.min(self.room.outbox_bytes / 4).min(self.room.available_bytes / 16).max(32 << 10)
+        COMMIT_BUDGET_BYTES
+            .min(self.quota.outbox_bytes / 4)
+            .min(self.quota.available_bytes / 16)
+            .max(32 << 10)
     }
 
     /// How much more the outbox can take before rows are dropped.
     pub fn outbox_room_bytes(&self) -> u64 {
-        let under_cap = self.room.outbox_bytes.saturating_sub(self.outbox_bytes());
-        under_cap.min(self.room.disk_bytes.saturating_sub(self.row_bytes()))
+        let under_cap = self.quota.outbox_bytes.saturating_sub(self.outbox_bytes());
+        under_cap.min(self.quota.disk_bytes.saturating_sub(self.row_bytes()))
     }
 
     /// The disk is so nearly full that rows cannot take more of it.
     pub fn disk_is_tight(&self) -> bool {
-        !self.room.is_ample && self.room.disk_bytes.saturating_sub(self.row_bytes()) < LEAST_BYTES
+        !self.quota.is_ample && self.quota.disk_bytes.saturating_sub(self.row_bytes()) < LEAST_BYTES
     }
 
     pub(super) fn row_bytes(&self) -> u64 {
@@ -73,26 +76,26 @@ impl Store {
     /// work in their pages.
     pub fn shed(&mut self) {
         let shed_bytes = (self.row_bytes() / 4).min(2 * COMMIT_BUDGET_BYTES);
-        self.room.disk_bytes = (self.row_bytes() - shed_bytes).max(LEAST_BYTES);
-        self.room.peak_bytes = 0;
+        self.quota.disk_bytes = (self.row_bytes() - shed_bytes).max(LEAST_BYTES);
+        self.quota.peak_bytes = 0;
     }
 
     /// Gives the space of a drained backlog back. Call it straight after a commit.
     pub fn compact_if_drained(&mut self) -> Result<(), Error> {
-        let (rows, peak) = (self.row_bytes(), self.room.peak_bytes.max(self.room.inherited_bytes / 2));
+        let (rows, peak) = (self.row_bytes(), self.quota.peak_bytes.max(self.quota.inherited_bytes / 2));
         // Compaction blocks while it moves what is left, so beside a large history the space is only reused.
         if peak >= 4 * MIB
             && rows <= (peak / 2).min(32 * MIB)
             && self.outbox_bytes() <= (peak / 8).min(2 * MIB)
         {
-            (self.room.peak_bytes, self.room.inherited_bytes) = (rows, 0);
+            (self.quota.peak_bytes, self.quota.inherited_bytes) = (rows, 0);
             self.table.compact()?;
         }
         Ok(())
     }
 
     pub(super) fn enforce_caps(&mut self) -> Result<(), Error> {
-        while self.outbox_bytes() > self.room.outbox_bytes {
+        while self.outbox_bytes() > self.quota.outbox_bytes {
             self.drop_from_outbox()?;
         }
         for sink in 0..self.sinks {
@@ -105,12 +108,12 @@ impl Store {
             }
         }
         // Somebody may have made room since the last commit.
-        if self.row_bytes() > self.room.disk_bytes
-            && self.disk.available_bytes().saturating_sub(self.room.available_bytes) > HEADROOM_BYTES
+        if self.row_bytes() > self.quota.disk_bytes
+            && self.disk.available_bytes().saturating_sub(self.quota.available_bytes) > HEADROOM_BYTES
         {
             self.measure_room();
         }
-        while self.row_bytes() > self.room.disk_bytes {
+        while self.row_bytes() > self.quota.disk_bytes {
             let largest_queue = self.queues.iter().map(Queue::bytes).max().unwrap_or(0);
             let is_left_behind = |log: &Log| log.retention.is_none() && log.bytes() > 0;
             match self.logs.iter_mut().max_by_key(|log| (is_left_behind(log), log.bytes())) {
