@@ -58,8 +58,13 @@ fn sql(bytes: &[u8]) {
     let Ok(text) = str::from_utf8(bytes) else { return };
     let (query, payloads) = text.split_once('\n').unwrap_or((text, ""));
     for time_field in [None, Some(TimeField { name: "ts".into(), format: TimeFormat::default() })] {
-        let source =
-            SourceSpec { name: argument("", "demo"), time_field, max_future_ms: 1 << 36, columns: None };
+        let source = SourceSpec {
+            name: argument("", "demo"),
+            time_field,
+            max_future_ms: 1 << 36,
+            columns: None,
+            added_columns: Default::default(),
+        };
         let rule =
             RuleSpec { memory_bytes: 64 << 10, ..RuleSpec::new(argument("", "out"), argument("sql", query)) };
         let plan = match Plan::new(&Spec {

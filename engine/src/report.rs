@@ -39,6 +39,8 @@ pub enum EventKind {
     ClockStep,
     /// A problem of the status.
     Problem,
+    /// The outcome of a write to a device.
+    Write,
 }
 
 /// A row of `weir_events`.
@@ -67,6 +69,7 @@ impl Event {
             EventKind::Limit => "limit",
             EventKind::ClockStep => "clock_step",
             EventKind::Problem => "problem",
+            EventKind::Write => "write",
         };
         let mut row = Row::new();
         row.push("kind", Value::text(kind));

@@ -44,6 +44,23 @@ impl Decimal {
         )
     }
 
+    /// The inverse of [`Decimal::scaled`]. `None` if it needs more than 38 digits.
+    pub fn unscaled(self, scale: Decimal, divisor: Decimal, offset: Decimal) -> Option<Decimal> {
+        let negative = Decimal { digits: offset.digits.checked_neg()?, ..offset };
+        self.plus(negative)?.times(divisor)?.over(scale)
+    }
+
+    /// The nearest whole number, if it has 38 digits at most. A half goes away from zero.
+    pub fn rounded(self) -> Option<i128> {
+        let power = 10i128.checked_pow(self.exponent.unsigned_abs());
+        if self.exponent >= 0 {
+            return self.digits.checked_mul(power?);
+        }
+        let Some(power) = power else { return Some(0) };
+        let carries = (self.digits % power).abs() >= power / 2;
+        Some(self.digits / power + if carries { self.digits.signum() } else { 0 })
+    }
+
     pub fn nearest(self) -> f64 {
         format!("{}e{}", self.digits, self.exponent).parse().unwrap_or(f64::NAN)
     }

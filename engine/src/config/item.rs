@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::decimal::Decimal;
 use crate::diagnostic::{Diagnostic, Located, Place, abridged, closest};
 use crate::units::{GIB, format_duration, format_size, parse_duration, parse_size};
+use crate::value::Value;
 
 pub type Parsed<T> = Result<T, Diagnostic>;
 
@@ -153,6 +154,19 @@ impl Item {
         Decimal::parse(self.word())
             .filter(|number| number.nearest().is_finite())
             .ok_or_else(|| self.wrong("a number"))
+    }
+
+    /// A text, a number or a flag, as the value of a column.
+    pub fn scalar(&self) -> Parsed<Value> {
+        match &self.value {
+            Written::Text(text) => Ok(Value::text(text)),
+            Written::Flag(flag) => Ok(Value::Bool(*flag)),
+            Written::Number(text) => match parse_integer(text) {
+                Some(whole) => Ok(Value::exact(whole)),
+                None => Ok(Value::float(self.decimal()?.nearest())),
+            },
+            _ => Err(self.wrong("a text, a number, true or false")),
+        }
     }
 
     pub fn duration(&self) -> Parsed<Duration> {

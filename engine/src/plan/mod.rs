@@ -156,7 +156,11 @@ impl Plan {
             let most = |of: &[usize]| stream.inputs.iter().map(|input| of[*input]).max().unwrap_or(0);
             let width = match &stream.node {
                 Some(node) => node.width(most(&widths)),
-                None => Width { columns: stream.names.as_ref().map_or(message_columns, Vec::len), copied: 0 },
+                None => {
+                    let added = stream.added_columns.len();
+                    let columns = stream.names.as_ref().map_or(message_columns + added, Vec::len);
+                    Width { columns, copied: if added > 0 { columns } else { 0 } }
+                }
             };
             let passing = stream.passing_bytes.saturating_add(width.copied.saturating_mul(COLUMN_BYTES));
             chains.push(most(&chains).saturating_add(passing));

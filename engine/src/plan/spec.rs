@@ -11,11 +11,13 @@ use crate::config::item::{Item, Parsed, Section};
 use crate::diagnostic::{Diagnostic, Located, Place};
 use crate::report::StreamKind;
 use crate::time::{TimeField, TimeFormat};
+use crate::value::Row;
 
 /// The built-in stream of link changes, breaches, limits and clock steps.
 pub const EVENTS_STREAM: &str = "weir_events";
 
 const DEFAULT_MAX_FUTURE_MS: i64 = 60_000;
+const MAX_ADDED_COLUMNS: usize = 64;
 
 #[derive(Clone, Default)]
 pub struct Spec {
@@ -53,11 +55,14 @@ pub struct SourceSpec {
     pub max_future_ms: i64,
     /// Every column, where the config fixes them, so that a slip in a rule can be pointed out.
     pub columns: Option<Vec<String>>,
+    /// For each row that has no value of its own in them.
+    pub added_columns: Row,
 }
 
 impl SourceSpec {
     /// The keys that every source has.
-    pub const KEYS: &[&str] = &["type", "time_field", "time_format", "time_zone", "max_future"];
+    pub const KEYS: &[&str] =
+        &["type", "time_field", "time_format", "time_zone", "max_future", "add_columns"];
 
     pub fn read(section: &Section, columns: Option<Vec<String>>) -> Parsed<SourceSpec> {
         let mut format = TimeFormat::default();
@@ -76,8 +81,17 @@ impl SourceSpec {
             time_field: name.map(|name| TimeField { name: name.as_str().into(), format }),
             max_future_ms: section.or("max_future", DEFAULT_MAX_FUTURE_MS, Item::duration_ms)?,
             columns,
+            added_columns: section.or("add_columns", Row::new(), read_added_columns)?,
         })
     }
+}
+
+fn read_added_columns(item: &Item) -> Parsed<Row> {
+    let entries = item.entries()?;
+    if let Some(entry) = entries.get(MAX_ADDED_COLUMNS) {
+        return Err(entry.key_place.error(format!("a source can add {MAX_ADDED_COLUMNS} columns at most")));
+    }
+    entries.iter().map(|entry| Ok((entry.key.as_str(), entry.scalar()?))).collect()
 }
 
 #[derive(Clone, Debug, PartialEq)]

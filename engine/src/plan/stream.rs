@@ -10,8 +10,8 @@ use super::spec::{Definition, SourceSpec};
 use crate::report::{StreamId, StreamKind};
 use crate::saved::identity::Identity;
 use crate::time::TimeField;
-use crate::value::Text;
 use crate::value::columns::Columns;
+use crate::value::{Row, Text};
 
 #[derive(Clone)]
 pub struct Stream {
@@ -25,6 +25,8 @@ pub struct Stream {
     pub columns: Columns,
     /// For a source in event time, how far ahead of a synchronised clock a row may be.
     pub max_future_ms: Option<i64>,
+    /// A source's `add_columns`.
+    pub added_columns: Row,
     /// These two are `None` for a source and for `weir_events`.
     pub definition: Option<Arc<dyn Definition>>,
     pub node: Option<Arc<dyn NodePlan>>,
@@ -92,6 +94,7 @@ impl Stream {
             depth: 0,
             columns: Columns::NONE,
             max_future_ms: None,
+            added_columns: Row::new(),
             definition: None,
             node: None,
             description: String::new(),
@@ -118,6 +121,14 @@ impl Stream {
     pub(super) fn of_source(source: &SourceSpec) -> Stream {
         let mut stream = Stream::new(&source.name.value, StreamKind::Source);
         stream.names = source.columns.as_ref().map(|columns| columns.iter().map(Text::new).collect());
+        stream.added_columns = source.added_columns.clone();
+        if let Some(names) = &mut stream.names {
+            for (name, _) in &source.added_columns {
+                if !names.contains(name) {
+                    names.push(name.clone());
+                }
+            }
+        }
         if let Some(field) = &source.time_field {
             field.want(&mut stream.columns);
             stream.summary = format!("event time from {}", field.name);

@@ -65,6 +65,8 @@ pub struct Engine {
     /// No timer is due before this.
     due: Due,
     wall_ms: i64,
+    /// The buffer for a row with its source's `add_columns`.
+    extended: Row,
 }
 
 impl Engine {
@@ -90,12 +92,34 @@ impl Engine {
                 timed_by[source].push(id);
             }
         }
-        Engine { flow, seed, timed, timed_by, due: Due::default(), wall_ms: i64::MIN }
+        Engine { flow, seed, timed, timed_by, due: Due::default(), wall_ms: i64::MIN, extended: Row::new() }
     }
 
     /// Takes a row of a source. Timers that are due fire first.
     #[inline]
     pub fn push(&mut self, source: StreamId, row: &Row, meta: Option<&Meta>, now: Now, out: &mut dyn Output) {
+        let added = &self.flow.plan.streams()[source].added_columns;
+        if added.is_empty() {
+            return self.push_whole(source, row, meta, now, out);
+        }
+        let mut extended = std::mem::take(&mut self.extended);
+        extended.extend(row.iter().cloned());
+        row.not_finite().iter().for_each(|name| extended.mark_not_finite(name.clone()));
+        extended.fill_from(added);
+        self.push_whole(source, &extended, meta, now, out);
+        extended.clear();
+        self.extended = extended;
+    }
+
+    #[inline]
+    fn push_whole(
+        &mut self,
+        source: StreamId,
+        row: &Row,
+        meta: Option<&Meta>,
+        now: Now,
+        out: &mut dyn Output,
+    ) {
         let now = self.catch_up(now, out);
         let planned = &self.flow.plan.streams()[source];
         let mut counters = self.flow.streams[source].counters.borrow_mut();

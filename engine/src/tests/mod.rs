@@ -8,6 +8,7 @@ mod lead;
 mod limits;
 mod rollups;
 mod saved;
+mod sources;
 mod timers;
 mod windows;
 

@@ -110,6 +110,15 @@ impl Row {
         }
     }
 
+    /// Takes each of `defaults` for a column that is missing or null.
+    pub fn fill_from(&mut self, defaults: &Row) {
+        for (name, value) in defaults {
+            if self.get(name).is_none_or(Value::is_null) {
+                self.set(name.clone(), value.clone());
+            }
+        }
+    }
+
     pub fn retain(&mut self, mut keep: impl FnMut(&Text, &mut Value) -> bool) {
         self.fields.retain_mut(|(name, value)| keep(name, value));
     }

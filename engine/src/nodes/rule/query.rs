@@ -21,7 +21,13 @@ pub fn plan(
     adjust: impl FnOnce(&mut RuleSpec),
 ) -> Result<Plan, Diagnostic> {
     let named = |name: &str| Located { value: name.into(), place: sql.place.clone() };
-    let source = SourceSpec { name: named("input"), time_field, max_future_ms: i64::MAX, columns: None };
+    let source = SourceSpec {
+        name: named("input"),
+        time_field,
+        max_future_ms: i64::MAX,
+        columns: None,
+        added_columns: Default::default(),
+    };
     let mut rule = RuleSpec::new(named(NAME), sql.clone());
     rule.only_input = Some(source.name.clone());
     adjust(&mut rule);
