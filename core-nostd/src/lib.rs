@@ -20,6 +20,8 @@
 #![warn(missing_docs)]
 
 pub mod aggregate;
+#[doc(hidden)]
+pub mod alarm;
 pub mod analytic;
 pub mod firmware;
 pub mod interval;

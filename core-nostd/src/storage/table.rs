@@ -91,6 +91,16 @@ impl<K, T, S: Storage> Table<K, T, S> {
             .filter_map(|handle| self.get(handle).map(|(key, state)| (handle, key, state)))
     }
 
+    /// How many slots it has, in use or free.
+    pub(crate) fn slots(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// The handle of a slot, which need not be in use.
+    pub(crate) fn handle_at(slot: usize) -> Handle {
+        Handle(slot as u32)
+    }
+
     /// What a table takes for `slots` entries, apart from what they own. Freed slots are reused,
     /// not returned, so they go on counting.
     pub const fn bytes_for(slots: usize) -> usize {

@@ -23,7 +23,7 @@ pub struct Layout {
 }
 
 impl Lattice {
-    fn boundary(&self, index: i64) -> i64 {
+    pub(super) fn boundary(&self, index: i64) -> i64 {
         self.every.add_to(self.anchor, index)
     }
 

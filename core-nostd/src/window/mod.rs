@@ -1,5 +1,7 @@
 //! Windows: aggregates for each key over spans of time or runs of rows.
 
+#[doc(hidden)]
+pub mod calendar;
 mod capacity;
 mod deadlines;
 mod grid;
