@@ -53,7 +53,10 @@ def nanoseconds_a_row(*runs: Run) -> list[float]:
             raise subprocess.CalledProcessError(process.returncode, run.command)
         times[index].append((usage.ru_utime + usage.ru_stime) * 1e9 / run.rows)
         if (printed := output.read_bytes()) != checked.get(index):
-            jobs.check(" ".join(map(str, run.command)), map(json.loads, printed.splitlines()), run.expected)
+            rows = [json.loads(line) for line in printed.splitlines()]
+            if "replay" in run.command:
+                rows = [envelope["values"] for envelope in rows]
+            jobs.check(" ".join(map(str, run.command)), rows, run.expected)
             checked[index] = printed
     return [min(samples) for samples in times]
 

@@ -84,7 +84,7 @@ def windowed(rows: list[Reading], seconds: int = 10, last_closes: bool = True) -
 
 def check(who: str, got: Iterable[Row], expected: list[Row]) -> None:
     """A null equals an absent column, and the keys of one window may come in any order."""
-    if "start" in expected[0]:
+    if expected and "start" in expected[0]:
         got = sorted(got, key=lambda row: (row.get("start", 0), row.get("device", "")))
     for number, (row, wanted) in enumerate(zip_longest(got, expected), 1):
         if row != wanted and not (row and wanted and _agree(row, wanted)):

@@ -84,6 +84,12 @@ class Site(ExitStack):
         self.wait_logged("field", " sensors/#\n")
         return process
 
+    def status(self) -> Row:
+        status: Row = json.loads(
+            subprocess.check_output([weir(), "status", "--json", "--config", self.config])
+        )
+        return status
+
     def start_node_red(self, job: str) -> Process:
         home = WORK / f"node-red-{NODE_RED_VERSION}"
         program = home / "node_modules/node-red/red.js"

@@ -21,6 +21,7 @@ def test_the_demo_shows_a_fault_and_leaves_a_config_to_start_from(rig):
     wait_for(lambda: any(row["state"] == "tripped" for row in stream("pump_state")), "a pump to trip")
     wait_for(lambda: stream("power") and stream("overheating"), "the other rules' rows")
     assert {row["device"] for row in stream("overheating")} == {"pump_b"}
+    assert stream("overheating")[0]["active"] and stream("overheating")[0]["bearing_c"] > 75
     assert all(5 < row["avg_kw"] <= row["peak_kw"] < 15 for row in stream("power"))
     config, page = (
         re.search(r"config +(\S+)", rig.log("demo"))[1],

@@ -39,6 +39,9 @@ pub trait Node: Any + Send {
     /// What its state takes now, out of its stream's `memory_bytes`.
     fn state_bytes(&self) -> usize;
 
+    /// For a node with a clock, this comes just before `save`, with the time of the latest call into the engine.
+    fn before_save(&self, _now: Now, _unsaved: &Unsaved) {}
+
     /// Hands over what has changed. With `whole`, a journal gives way to a snapshot.
     fn save(&self, whole: bool, write: &mut dyn FnMut(Record));
 

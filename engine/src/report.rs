@@ -16,6 +16,7 @@ pub enum StreamKind {
     Rollup,
     Events,
     Table,
+    Alarm,
 }
 
 impl StreamKind {
@@ -26,6 +27,7 @@ impl StreamKind {
             StreamKind::Rollup => "rollup",
             StreamKind::Events => "events",
             StreamKind::Table => "table",
+            StreamKind::Alarm => "alarm",
         }
     }
 }
@@ -135,6 +137,34 @@ pub enum RollupEncoding {
     None,
     Bounds,
     Arle,
+}
+
+/// What an alarm has active.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AlarmView {
+    pub name: String,
+    /// How many keys are active, and how many have a timer running.
+    pub active: u64,
+    pub waiting: u64,
+    /// The first of the active keys.
+    pub keys: Vec<ActiveKey>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ActiveKey {
+    /// The `by` columns as text, cut short; empty without `by`.
+    pub key: std::collections::BTreeMap<String, String>,
+    pub since_at: i64,
+}
+
+impl ActiveKey {
+    /// Such as `device=pump_b, site=north`.
+    pub fn label(&self) -> String {
+        let parts: Vec<_> = self.key.iter().map(|(column, value)| format!("{column}={value}")).collect();
+        parts.join(", ")
+    }
 }
 
 /// A rollup's settings and its rings.

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use jiff::fmt::{strtime, temporal};
 use jiff::tz::TimeZone;
+use weir_core::window::calendar::Era;
 
 use crate::diagnostic::Diagnostic;
 use crate::json;
@@ -134,12 +135,7 @@ impl TimeFormat {
 
     /// Applies `time_zone`, the zone of times that carry no offset.
     pub fn with_zone(self, zone: &str) -> Result<Self, Diagnostic> {
-        let found = parse_zone(zone).ok_or_else(|| {
-            Diagnostic::new(format!("`{zone}` is not a known time zone")).help(
-                "use a name such as \"Europe/Berlin\" (from the tzdata package), \"+01:00\" or \"local\"",
-            )
-        })?;
-        Ok(Self { zone: found, ..self })
+        Ok(Self { zone: find_zone(zone)?, ..self })
     }
 
     pub fn with_time_of_day(self, column: &str) -> Self {
@@ -224,6 +220,45 @@ pub fn parse_zone(zone: &str) -> Option<TimeZone> {
         "local" => Some(TimeZone::system()),
         _ => temporal::DateTimeParser::new().parse_time_zone(zone).ok(),
     }
+}
+
+/// [`parse_zone`] for a config, with the cause of a failure.
+pub fn find_zone(zone: &str) -> Result<TimeZone, Diagnostic> {
+    parse_zone(zone).ok_or_else(|| {
+        let help = if jiff::tz::db().is_definitively_empty() {
+            "this system has no zone database: install the tzdata package, or write an offset such as +01:00"
+        } else {
+            "use a name such as \"Europe/Berlin\" (from the tzdata package), \"+01:00\" or \"local\""
+        };
+        Diagnostic::new(format!("`{zone}` is not a known time zone")).help(help)
+    })
+}
+
+/// The run of time around `ms` in which a zone's clock is not changed.
+pub fn era_at(zone: &TimeZone, ms: i64) -> Era {
+    let instant = |ms: i64| {
+        let usable = ms.clamp(-MAX_TIME_MS, MAX_TIME_MS);
+        Timestamp::from_second(usable.div_euclid(1000)).expect("every usable time is a timestamp")
+    };
+    let offset_at = |ms| i64::from(zone.to_offset(instant(ms)).seconds()) * 1000;
+    // Changes fall on whole seconds, and `preceding` leaves out one at the very instant.
+    let earlier =
+        zone.preceding(instant(ms.saturating_add(1000))).map(|change| change.timestamp().as_millisecond());
+    let later = zone.following(instant(ms)).map(|change| change.timestamp().as_millisecond());
+    let start = earlier.into_iter().find(|change| *change <= ms).unwrap_or(Era::UTC.start);
+    let end = later.into_iter().find(|change| *change > ms).filter(|change| *change <= MAX_TIME_MS);
+    Era {
+        start,
+        end: end.unwrap_or(Era::UTC.end),
+        offset_ms: offset_at(ms),
+        offset_before_ms: offset_at(start - 1),
+    }
+}
+
+/// Whether an ISO 8601 time says which zone it is in.
+pub fn has_offset(text: &str) -> bool {
+    let elsewhere = TimeFormat { zone: TimeZone::fixed(jiff::tz::offset(1)), ..TimeFormat::default() };
+    elsewhere.read_iso(text) == parse_iso(text)
 }
 
 /// Reads an ISO 8601 date or time, in UTC unless it has an offset.

@@ -119,6 +119,7 @@ fn merge(
     let (started, first_ms) =
         (Instant::now(), feeds.iter().filter_map(|feed| feed.arrives_ms).min().unwrap_or(0));
     let mut now = Now::virtual_at(first_ms);
+    engine.realign(now, out);
     while let Some((arrives_ms, index)) =
         feeds.iter().enumerate().filter_map(|(index, feed)| Some((feed.arrives_ms?, index))).min()
     {

@@ -94,17 +94,23 @@ pub fn render(snapshot: &Snapshot) -> String {
     out.group("link", LINK, &snapshot.links, link_labels, |link| &link.counters);
     out.group("stream", STREAM, &snapshot.streams, |s| label("stream", &s.name), |stream| &stream.counters);
     out.group("sink", SINK, &snapshot.sinks, |sink| label("sink", &sink.name), |sink| &sink.counters);
+    super::alarms::metrics(&snapshot.alarms, &mut out);
     out.0
 }
 
-fn label(name: &str, value: &str) -> String {
+pub(super) fn label(name: &str, value: &str) -> String {
     format!("{name}=\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
 }
 
-struct Exposition(String);
+pub(super) struct Exposition(String);
 
 impl Exposition {
-    fn family(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (String, f64)>) {
+    pub(super) fn family(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = (String, f64)>,
+    ) {
         for (index, (labels, value)) in samples.into_iter().enumerate() {
             if index == 0 {
                 let kind = if name.ends_with("_total") { "counter" } else { "gauge" };

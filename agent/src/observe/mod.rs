@@ -1,5 +1,6 @@
 //! Views of the status snapshot: the terminal's tables, Prometheus metrics and the page.
 
+mod alarms;
 mod announcer;
 pub mod control;
 mod counters;

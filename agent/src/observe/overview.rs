@@ -22,7 +22,9 @@ pub fn render(snapshot: &Snapshot) -> String {
         let _ = writeln!(out, "  {:<8} {text}", problem.severity.word());
     }
     out += &resources(snapshot);
-    for table in [links, streams, sinks, last_errors, other_counts].map(|table| table(snapshot)) {
+    for table in
+        [super::alarms::table, links, streams, sinks, last_errors, other_counts].map(|table| table(snapshot))
+    {
         if !table.is_empty() {
             let _ = write!(out, "\n{table}");
         }

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-pub use weir_engine::report::StreamKind;
+pub use weir_engine::report::{AlarmView, StreamKind};
 
 pub use crate::link::{LinkKind, LinkState};
 
@@ -29,6 +29,7 @@ pub struct Snapshot {
     /// Every stream comes after those that it reads.
     pub streams: Vec<StreamStatus>,
     pub sinks: Vec<SinkStatus>,
+    pub alarms: Vec<AlarmView>,
 }
 
 /// Something that went wrong, and when.

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use weir_engine::nodes::alarm::AlarmNode;
 use weir_engine::nodes::rollup::RollupNode;
 use weir_engine::report::{RollupView, StreamCounters, StreamId};
 
@@ -51,6 +52,10 @@ impl Pipeline {
             links: links.iter().filter_map(|link| link_status(&endpoints, link, &wall_ms)).collect(),
             streams: streams.map(|(id, definition)| self.stream_status(id, definition)).collect(),
             sinks: sinks.map(|(index, sink)| self.sink_status(index, sink, links, &wall_ms)).collect(),
+            alarms: (0..setup.plan.streams().len())
+                .filter_map(|id| self.engine.node(id))
+                .map(AlarmNode::view)
+                .collect(),
         }
     }
 

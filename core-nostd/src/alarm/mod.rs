@@ -39,6 +39,18 @@ pub struct Report<'a, K, T> {
     pub since_ms: i64,
 }
 
+/// Where a key stands.
+pub struct Standing<'a, T> {
+    /// Whether its alarm has been raised.
+    pub is_active: bool,
+    /// Whether a timer is running that will raise or clear it.
+    pub is_waiting: bool,
+    /// Whether [`Alarms::expect`] has named it.
+    pub is_expected: bool,
+    /// What the latest row left with the key.
+    pub details: &'a T,
+}
+
 /// What one call needs, and where its changes go.
 pub struct Context<'a, K, T> {
     /// The delays and the limit.
@@ -77,10 +89,8 @@ impl<T: Held> Held for Watch<T> {
 /// [`hear`](Self::hear). Call [`advance`](Self::advance) at each [`deadline`](Self::deadline). Every call
 /// fires the timers that are due before it does anything else.
 #[derive(Serialize, Deserialize)]
-#[serde(bound(
-    serialize = "K: Serialize, T: Serialize",
-    deserialize = "K: Key + Deserialize<'de>, T: Held + Deserialize<'de>"
-))]
+#[serde(bound(serialize = "K: Serialize, T: Serialize"))]
+#[serde(bound(deserialize = "K: Key + Deserialize<'de>, T: Held + Deserialize<'de>"))]
 pub struct Alarms<K, T, S: Storage> {
     watches: Table<K, Watch<T>, S>,
     queues: Queues<S>,
@@ -100,10 +110,15 @@ impl<K: Key, T: Held + Default, S: Storage> Alarms<K, T, S> {
         self.running_ms
     }
 
-    /// Whether a key is active, or `None` if it is neither active nor waiting.
+    /// Where a key stands, or `None` if it is neither active nor waiting.
     #[inline]
-    pub fn is_active(&self, key: &(impl Lookup<K> + ?Sized)) -> Option<bool> {
-        self.watches.lookup(key).map(|watch| watch.phase != Phase::Rising)
+    pub fn standing(&self, key: &(impl Lookup<K> + ?Sized)) -> Option<Standing<'_, T>> {
+        self.watches.lookup(key).map(|watch| Standing {
+            is_active: watch.phase != Phase::Rising,
+            is_waiting: watch.phase != Phase::Active,
+            is_expected: watch.is_expected,
+            details: &watch.details,
+        })
     }
 
     /// How many keys are active.
@@ -205,22 +220,22 @@ impl<K: Key, T: Held + Default, S: Storage> Alarms<K, T, S> {
     }
 
     /// Starts to wait for a key's first sign of life, unless it is watched already.
-    pub fn expect(&mut self, key: &K, fill: impl FnOnce(&mut T), cx: &mut Context<K, T>) {
+    pub fn expect(
+        &mut self,
+        key: &(impl Lookup<K> + ?Sized),
+        fill: impl FnOnce(&mut T),
+        cx: &mut Context<K, T>,
+    ) {
         self.advance(cx);
         match self.watches.find(key) {
             Some(handle) => _ = self.watches.update(handle, |_, watch| watch.is_expected = true),
-            None => self.admit(key.clone(), true, fill, cx),
+            None => self.admit(key.to_key(), true, fill, cx),
         }
         self.keep_to_limit(cx);
     }
 
-    /// Whether [`expect`](Self::expect) has named a key.
-    pub fn is_expected(&self, key: &K) -> bool {
-        self.watches.lookup(key).is_some_and(|watch| watch.is_expected)
-    }
-
     /// Clears a key, and stops watching it.
-    pub fn forget(&mut self, key: &K, cx: &mut Context<K, T>) {
+    pub fn forget(&mut self, key: &(impl Lookup<K> + ?Sized), cx: &mut Context<K, T>) {
         self.advance(cx);
         let Some(handle) = self.watches.find(key) else { return };
         if self.watch(handle).phase != Phase::Rising {

@@ -1,3 +1,5 @@
+use weir_core::analytic::Band;
+
 use super::{Fault, Outcome, Scratch};
 use crate::sql::ast::{Arithmetic, Bitwise};
 use crate::value::{Number, Value};
@@ -116,4 +118,23 @@ pub fn log(values: &[Value], _: &Scratch) -> Outcome {
         2.0 => value.log2(),
         _ => value.log(base),
     }))
+}
+
+/// The width of `deadband()`.
+#[inline]
+pub fn band(width: &Value) -> Outcome<Band> {
+    let band = match width {
+        Value::Null => Some(Band::Absolute(0.0)),
+        Value::Number(number) => Some(Band::Absolute(number.to_f64())),
+        Value::Text(text) => {
+            text.trim().strip_suffix('%').and_then(|it| it.trim_end().parse().ok()).map(Band::Percent)
+        }
+        _ => None,
+    };
+    match band {
+        Some(band @ (Band::Absolute(size) | Band::Percent(size))) if (0.0..=f64::MAX).contains(&size) => {
+            Ok(band)
+        }
+        _ => Err(Fault::expected("a width from 0 up, such as 0.5 or '2%'", width)),
+    }
 }

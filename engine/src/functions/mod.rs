@@ -14,7 +14,7 @@ use weir_core::analytic::Accumulate;
 pub use self::collection::{element, position};
 pub use self::convert::Cast;
 pub use self::fault::{Fault, Outcome, Scratch};
-pub use self::math::{arithmetic, bitwise};
+pub use self::math::{arithmetic, band, bitwise};
 pub use self::pattern::{Pattern, like};
 use crate::value::Value;
 
@@ -50,6 +50,8 @@ pub enum Kind {
     Aggregate(Aggregate),
     /// An aggregate whose later arguments are constants.
     Tuned(Tuned),
+    /// An aggregate over the spans or steps of a window with HOLD.
+    OverTime(OverTime),
     Context(Context),
 }
 
@@ -65,6 +67,16 @@ pub enum Analytic {
     Collect,
     DistinctCollect,
     MapAgg,
+    CounterStep,
+    Deadband,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum OverTime {
+    TimeIn,
+    TimeAvg,
+    Integral,
+    Increase,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -138,6 +150,8 @@ pub static FUNCTIONS: &[Function] = &[
     function("changed_col", 2, 2, Kind::Analytic(Analytic::ChangedCol)),
     function("changed_cols", 3, ANY, Kind::Analytic(Analytic::ChangedCols)),
     function("had_changed", 2, ANY, Kind::Analytic(Analytic::HadChanged)),
+    function("counter_step", 1, 3, Kind::Analytic(Analytic::CounterStep)),
+    function("deadband", 2, 3, Kind::Analytic(Analytic::Deadband)),
     gated("acc_count", 1, Analytic::Running(Accumulate::Count)),
     gated("acc_sum", 1, Analytic::Running(Accumulate::Sum)),
     gated("acc_avg", 1, Analytic::Running(Accumulate::Avg)),
@@ -181,6 +195,10 @@ pub static FUNCTIONS: &[Function] = &[
     function("approx_count_distinct", 2, 2, Kind::Tuned(Tuned::Distinct)),
     function("approx_quantile", 3, 3, Kind::Tuned(Tuned::Quantile)),
     function("approx_top_k", 3, 3, Kind::Tuned(Tuned::TopK)),
+    function("time_in", 1, 1, Kind::OverTime(OverTime::TimeIn)),
+    function("time_avg", 1, 1, Kind::OverTime(OverTime::TimeAvg)),
+    function("integral", 2, 2, Kind::OverTime(OverTime::Integral)),
+    function("increase", 1, 3, Kind::OverTime(OverTime::Increase)),
     flat(strict("abs", 1, 1, math::abs)),
     flat(strict("round", 1, 2, math::round)),
     flat(strict("trunc", 2, 2, math::round)),

@@ -1,5 +1,6 @@
 //! What makes a stream out of others. Each kind has a folder, and a line in [`KINDS`].
 
+pub mod alarm;
 pub mod rollup;
 pub mod rule;
 
@@ -19,7 +20,7 @@ pub struct Kind {
 }
 
 /// Rules come first, since a rollup's pattern matches them.
-pub const KINDS: &[Kind] = &[rule::KIND, rollup::KIND];
+pub const KINDS: &[Kind] = &[rule::KIND, rollup::KIND, alarm::KIND];
 
 /// Every node of a config.
 pub fn read(root: &Section) -> Parsed<Definitions> {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub use self::graph::empty_pattern;
 use self::spec::Spec;
-pub use self::stream::{Pace, Stream, Width};
+pub use self::stream::{Closes, Pace, Stream, Width};
 use crate::diagnostic::{Diagnostic, Place};
 use crate::node::Node;
 use crate::report::StreamId;

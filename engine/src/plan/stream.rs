@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use jiff::tz::TimeZone;
 use weir_core::window::Layout;
 
 use super::NodePlan;
@@ -48,7 +49,7 @@ pub struct Stream {
     /// Where its event time comes from, if that is one place.
     pub time_field: Option<TimeField>,
     /// The boundaries at which its windows close, if they lie on a grid.
-    pub closes: Option<Layout>,
+    pub closes: Option<Closes>,
     pub pace: Pace,
     /// Whether the boundaries and watermarks of its inputs matter to it.
     pub has_window: bool,
@@ -65,6 +66,14 @@ pub struct Stream {
     pub resident_bytes: usize,
     /// What it takes only while a row passes through it.
     pub passing_bytes: usize,
+}
+
+/// Where a stream's windows close.
+#[derive(Clone, PartialEq)]
+pub struct Closes {
+    pub layout: Layout,
+    /// The zone on whose wall clock the layout's lattice lies, if it is not UTC.
+    pub zone: Option<TimeZone>,
 }
 
 /// How the times of a stream's rows relate to the moments at which they come.

@@ -67,6 +67,8 @@ pub struct Engine {
     wall_ms: i64,
     /// The buffer for a row with its source's `add_columns`.
     extended: Row,
+    /// The time of the latest call.
+    latest: Option<Now>,
 }
 
 impl Engine {
@@ -92,7 +94,16 @@ impl Engine {
                 timed_by[source].push(id);
             }
         }
-        Engine { flow, seed, timed, timed_by, due: Due::default(), wall_ms: i64::MIN, extended: Row::new() }
+        Engine {
+            flow,
+            seed,
+            timed,
+            timed_by,
+            due: Due::default(),
+            wall_ms: i64::MIN,
+            extended: Row::new(),
+            latest: None,
+        }
     }
 
     /// Takes a row of a source. Timers that are due fire first.
@@ -190,6 +201,7 @@ impl Engine {
     /// Follows a step of the wall clock, or downtime. The caller sends the `clock_step` event.
     pub fn realign(&mut self, now: Now, out: &mut dyn Output) {
         self.wall_ms = now.wall_ms;
+        self.latest = Some(now);
         self.flow.calls += 1;
         self.sweep(now, out, |pass, id| pass.step(id, Step::Realign));
     }
@@ -238,6 +250,7 @@ impl Engine {
     fn fire_timers(&mut self, now: Now, out: &mut dyn Output) -> Now {
         self.wall_ms = self.wall_ms.max(now.wall_ms);
         let now = Now { wall_ms: self.wall_ms, ..now };
+        self.latest = Some(now);
         if self.due.wait_ms(now) == Some(0) {
             self.sweep(now, out, |pass, id| {
                 if pass.flow.due(id, now).wait_ms(now) == Some(0) {
@@ -283,6 +296,11 @@ impl Engine {
         whole: bool,
         write: &mut dyn FnMut(StateId, Record) -> Result<(), E>,
     ) -> Result<(), E> {
+        if let Some(now) = self.latest {
+            for node in self.timed.iter().filter_map(|id| self.flow.node(*id)) {
+                node.before_save(now, &self.flow.unsaved);
+            }
+        }
         self.flow.unsaved = Default::default();
         for (planned, stream) in self.flow.plan.streams().iter().zip(&self.flow.streams) {
             let (Some(identity), Some(node)) = (&planned.identity, &stream.node) else { continue };

@@ -194,6 +194,22 @@ pub struct Moving {
     pub over: Option<Period>,
     pub every: Option<Period>,
     pub on: Option<Period>,
-    pub from: Option<i64>,
-    pub to: Option<i64>,
+    pub from: Option<Date>,
+    pub to: Option<Date>,
+    pub zone: Option<Name>,
+    pub hold: Option<Hold>,
+}
+
+/// The time after FROM or TO.
+#[derive(Clone, Copy)]
+pub struct Date {
+    /// Without an offset, it has been read as UTC.
+    pub ms: i64,
+    pub has_offset: bool,
+}
+
+pub struct Hold {
+    pub length_ms: i64,
+    /// Empty if the query's keys name the series.
+    pub by: Vec<Expr>,
 }

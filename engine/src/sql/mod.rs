@@ -34,6 +34,10 @@ impl SqlError {
         SqlError(Box::new((span.clone(), Diagnostic::new(message))))
     }
 
+    pub fn at(span: &Span, diagnostic: Diagnostic) -> SqlError {
+        SqlError(Box::new((span.clone(), diagnostic)))
+    }
+
     pub fn help(mut self, help: impl Into<String>) -> SqlError {
         self.0.1.help = Some(help.into());
         self
@@ -50,14 +54,29 @@ impl SqlError {
     }
 }
 
-pub fn parse(text: &str) -> Result<ast::Statement> {
+fn tokens(text: &str) -> Result<Vec<(lexer::Token, Span)>> {
     if text.len() > MAX_SQL_BYTES {
         return Err(SqlError::new(
             &(0..0),
             format!("the query has {} bytes, and the limit is 64 KiB", text.len()),
         ));
     }
-    let tokens = lexer::tokens(text)?;
+    lexer::tokens(text)
+}
+
+/// An expression that stands alone, such as an alarm's condition.
+pub fn parse_expression(text: &str) -> Result<ast::Expr> {
+    let mut parser = parser::Parser::new(text, tokens(text)?);
+    let expression = parser.expression()?;
+    if *parser.peek() == lexer::Token::End {
+        Ok(expression)
+    } else {
+        Err(parser.unexpected("the end of the condition"))
+    }
+}
+
+pub fn parse(text: &str) -> Result<ast::Statement> {
+    let tokens = tokens(text)?;
     let released_forms = released_form::spellings(&tokens);
     Ok(ast::Statement { query: parser::Parser::new(text, tokens).statement()?, released_forms })
 }

@@ -108,11 +108,19 @@ impl NormalForm {
                 self.clause("opens", [open]);
                 self.clause("closes", close.as_deref());
             }
-            WindowKind::Moving(Moving { over, every, on, from, to }) => {
-                self.part("moving", (from, to));
+            WindowKind::Moving(Moving { over, every, on, from, to, zone, hold }) => {
+                self.part("moving", (from.map(|from| from.ms), to.map(|to| to.ms)));
                 self.period("over", *over);
                 self.period("every", *every);
                 self.period("on", *on);
+                if let Some(zone) = zone {
+                    let offsets = [from, to].map(|date| date.is_some_and(|date| date.has_offset));
+                    self.part("zone", (zone.text.to_ascii_lowercase(), offsets));
+                }
+                if let Some(hold) = hold {
+                    self.part("hold", hold.length_ms);
+                    self.clause("series", &hold.by);
+                }
             }
         }
         self.clause("filter", &window.filter);

@@ -3,11 +3,11 @@
 use weir_core::time::{MAX_MS, Period};
 use weir_core::window::Bounds;
 
-use super::ast::{Expr, Moving, Window, WindowKind};
+use super::ast::{Date, Expr, Hold, Moving, Name, Window, WindowKind};
 use super::lexer::Token;
 use super::parser::Parser;
 use super::{Result, Span, SqlError};
-use crate::time::parse_iso;
+use crate::time::{has_offset, parse_iso};
 
 const WINDOWS: [&str; 7] = [
     "TumblingWindow",
@@ -199,12 +199,36 @@ impl Parser<'_> {
         Ok(WindowKind::Width { width, step })
     }
 
-    fn moment(&mut self) -> Result<i64> {
-        let found = if let Token::String(text) = self.peek() { parse_iso(text) } else { None };
+    fn date(&mut self) -> Result<Date> {
+        let found = match self.peek() {
+            Token::String(text) => parse_iso(text).map(|ms| Date { ms, has_offset: has_offset(text) }),
+            _ => None,
+        };
         let found = found
             .ok_or_else(|| self.unexpected("a date or time in quotes, such as '2025-01-31T08:00:00Z'"))?;
         self.advance();
         Ok(found)
+    }
+
+    fn zone(&mut self) -> Result<Name> {
+        let Token::String(text) = self.peek() else {
+            return Err(self.unexpected("a time zone in quotes, such as 'Europe/Berlin'"));
+        };
+        let zone = Name { text: text.trim().into(), span: self.span() };
+        self.advance();
+        Ok(zone)
+    }
+
+    fn hold(&mut self) -> Result<Hold> {
+        let span = self.span();
+        let Period::Fixed(length_ms) = self.length()? else {
+            return Err(SqlError::new(&span, "HOLD takes no months or years").help("write days, such as 31d"));
+        };
+        let by = self.after("BY", |parser| parser.list(Self::expression))?.unwrap_or_default();
+        if !self.is_at(0, ")") {
+            return Err(self.unexpected("`)`").help("HOLD goes last in the window"));
+        }
+        Ok(Hold { length_ms, by })
     }
 
     fn moving_window(&mut self) -> Result<Moving> {
@@ -218,21 +242,29 @@ impl Parser<'_> {
             } else if window.on.is_none() && self.take("ON") {
                 (window.on, on_span) = (Some(self.duration()?), self.span_from(start));
             } else if window.from.is_none() && self.take("FROM") {
-                window.from = Some(self.moment()?);
+                window.from = Some(self.date()?);
             } else if window.to.is_none() && self.take("TO") {
-                (window.to, to_span) = (Some(self.moment()?), self.span_from(start));
+                (window.to, to_span) = (Some(self.date()?), self.span_from(start));
+            } else if window.zone.is_none() && self.take("ZONE") {
+                window.zone = Some(self.zone()?);
+            } else if self.take("HOLD") {
+                window.hold = Some(self.hold()?);
             } else if self.is_at(0, ")") {
                 break;
             } else {
-                return Err(self.unexpected("WIDTH, or OVER, EVERY, ON, FROM or TO"));
+                return Err(self.unexpected("WIDTH, or OVER, EVERY, ON, FROM, TO, ZONE or HOLD"));
             }
         }
         match window {
+            Moving { zone: Some(zone), every: None, .. } => {
+                Err(SqlError::new(&zone.span, "ZONE needs EVERY"))
+            }
+            Moving { hold: Some(_), every: None, .. } => Err(SqlError::new(&self.span(), "HOLD needs EVERY")),
             Moving { on: Some(_), every: None, .. } => Err(SqlError::new(&on_span, "ON needs EVERY")),
             Moving { on: Some(on), every: Some(every), .. } if on.nominal_ms() > every.nominal_ms() => {
                 Err(SqlError::new(&on_span, "ON may not be longer than EVERY"))
             }
-            Moving { from: Some(from), to: Some(to), .. } if to <= from => {
+            Moving { from: Some(from), to: Some(to), zone: None, .. } if to.ms <= from.ms => {
                 Err(SqlError::new(&to_span, "TO must be after FROM"))
             }
             _ => Ok(window),

@@ -25,7 +25,7 @@ fn assert_case(case: &Json, mut got: Vec<Json>, restarts: Restarts) {
 
 #[test]
 fn sql_and_windows() {
-    for case in cases("sql").iter().chain(&cases("windows")) {
+    for case in cases("sql").iter().chain(&cases("windows")).chain(&cases("time")) {
         let (sql, time_field) = (case["sql"].as_str().unwrap(), case["time_field"].as_str());
         if case["error"] == true {
             let error = plan_query(sql, time_field, 0, 1 << 20).err();

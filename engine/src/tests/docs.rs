@@ -10,7 +10,7 @@ fn page(name: &str) -> String {
 /// An example is a `sql` block with `-- in:` and `-- out:` lines. A column `ts` gives event time.
 #[test]
 fn queries_give_the_rows_shown() {
-    for name in ["sql", "windows", "ekuiper"] {
+    for name in ["sql", "windows", "time", "ekuiper"] {
         let text = page(name);
         let blocks: Vec<_> =
             text.split("```sql\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();

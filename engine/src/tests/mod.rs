@@ -1,6 +1,8 @@
 //! Tests of the engine as a whole: SQL and rows in, rows out.
 
+mod alarms;
 mod allocation;
+mod calendars;
 mod cases;
 mod clocks;
 mod docs;

@@ -1,5 +1,6 @@
 // Polls the agent, works out rates from its counters, and draws the page.
 
+import { alarmsTable } from "./alarms.js";
 import { gauges, linksTable, rollupCard, sinkCard, streamCard } from "./cards.js";
 import { byId, h, update } from "./dom.js";
 import { count, counted, span } from "./format.js";
@@ -94,6 +95,7 @@ function draw() {
     .sort((a, b) => (a.kind === "events") - (b.kind === "events"));
   const hidden = streams.length - MAX_STREAM_CARDS;
   update(byId("gauges"), gauges(view));
+  update(byId("alarms"), alarmsTable(status));
   drawPipeline(view);
   drawRollups(view);
   update(

@@ -9,7 +9,7 @@ use weir_core::window::{Lattice, Layout};
 use super::{RollupNode, RollupSpec};
 use crate::config::item::{Parsed, too_small};
 use crate::node::Node;
-use crate::plan::{NodePlan, Pace, Planner, Stream, Width};
+use crate::plan::{Closes, NodePlan, Pace, Planner, Stream, Width};
 use crate::report::{RollupEncoding, StreamId};
 use crate::saved::identity::{Identity, released_fingerprint};
 use crate::sql::NormalForm;
@@ -74,8 +74,9 @@ impl RollupPlan {
         stream.summary = format!("{encoding} of {}", spec.value_column);
         stream.description = stream.summary.clone();
         stream.names = Some(plan.by.iter().cloned().chain(COLUMNS.map(Text::new)).collect());
-        stream.closes =
-            Some(Layout { lattice: Some(Lattice { anchor: 0, every }), over: every, from: None, to: None });
+        let layout =
+            Layout { lattice: Some(Lattice { anchor: 0, every }), over: every, from: None, to: None };
+        stream.closes = Some(Closes { layout, zone: None });
         stream.pace = Pace::Summaries;
         stream.has_clock = true;
         stream.has_timers = true;

@@ -2,11 +2,11 @@
 
 use std::cmp::Ordering;
 
-use super::call::constant_count;
+use super::call::{constant_count, constant_duration};
 use super::expr::{Expr, Op};
 use super::scope::{Place, Scope};
 use super::stage::{Accumulation, AnalyticCall, AnalyticKind, LeadCall, Until, Watched};
-use crate::functions::Analytic;
+use crate::functions::{self, Analytic};
 use crate::sql::ast::{self, Arithmetic, Comparison, Node, Operator};
 use crate::sql::{Result, SqlError};
 use crate::value::{Number, Text, Value};
@@ -62,6 +62,21 @@ impl Scope<'_> {
                 value: self.argument(args, 1, Value::Null)?,
                 gives_value: analytic == Analytic::ChangedCol,
             },
+            Analytic::CounterStep => {
+                AnalyticKind::CounterStep { arguments: self.counter(args, Place::analytic())? }
+            }
+            Analytic::Deadband => {
+                let value = self.argument(args, 0, Value::Null)?;
+                let width = self.argument(args, 1, Value::Null)?;
+                if let Some(Err(fault)) = width.constant().map(functions::band) {
+                    return Err(SqlError::new(&args[1].span, fault.to_string()));
+                }
+                AnalyticKind::Deadband {
+                    value,
+                    width,
+                    heartbeat_ms: args.get(2).map(constant_duration).transpose()?,
+                }
+            }
             Analytic::Running(kind) => self.accumulate(Accumulation::Running(kind), args)?,
             Analytic::Collect => self.accumulate(Accumulation::List, args)?,
             Analytic::DistinctCollect => self.accumulate(Accumulation::Distinct, args)?,
@@ -72,6 +87,18 @@ impl Scope<'_> {
 
     fn argument(&mut self, args: &[ast::Expr], index: usize, default: Value) -> Result<Expr> {
         Ok(self.optional(args.get(index), Place::analytic())?.unwrap_or(Expr::literal(default)))
+    }
+
+    /// A counter's reading, and its `wrap` and `most` if they are given.
+    pub fn counter(&mut self, args: &[ast::Expr], place: Place) -> Result<Vec<Expr>> {
+        let arguments = self.all(args, place)?;
+        for (limit, written) in arguments.iter().zip(args).skip(1) {
+            let is_usable = |value: &Value| value.is_null() || value.as_number() >= Some(Number::ZERO);
+            if !limit.constant().is_none_or(is_usable) {
+                return Err(SqlError::new(&written.span, "this must be a number from 0 up, or null"));
+            }
+        }
+        Ok(arguments)
     }
 
     pub fn watched(

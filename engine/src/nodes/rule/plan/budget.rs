@@ -2,6 +2,7 @@
 
 use weir_core::aggregate::Aggregate;
 use weir_core::window::bytes_for_one_key;
+use weir_core::window::calendar::CalendarWindow;
 
 use super::stage::{Accumulation, AnalyticKind, Item, Stage};
 use crate::value::costs::{COLUMN_BYTES, VALUE_BYTES};
@@ -40,7 +41,10 @@ fn claims(stage: &mut Stage) -> Vec<Claim<'_>> {
                 (ONE_KEY_BYTES, !matches!(into, Accumulation::Running(_)))
             }
             AnalyticKind::Range { aggregate, .. } => (bytes_for_one_key::<Value, Heap>(&[*aggregate]), true),
-            AnalyticKind::Latest { .. } | AnalyticKind::Changed { .. } => (ONE_KEY_BYTES, false),
+            AnalyticKind::Latest { .. }
+            | AnalyticKind::Changed { .. }
+            | AnalyticKind::CounterStep { .. }
+            | AnalyticKind::Deadband { .. } => (ONE_KEY_BYTES, false),
         };
         claims.push(Claim {
             least_bytes,
@@ -53,7 +57,12 @@ fn claims(stage: &mut Stage) -> Vec<Claim<'_>> {
         claims.push(Claim { least_bytes, grows: true, limit_bytes: &mut stage.lead_bytes });
     }
     if let Some(window) = &mut stage.window {
-        let least_bytes = bytes_for_one_key::<Value, Heap>(&window.aggregates);
+        let least_bytes = match &window.calendar {
+            Some(calendar) => {
+                CalendarWindow::<Value, Heap>::bytes_for_one_key(&window.aggregates, &calendar.measures)
+            }
+            None => bytes_for_one_key::<Value, Heap>(&window.aggregates),
+        };
         claims.push(Claim { least_bytes, grows: true, limit_bytes: &mut window.limit_bytes });
     }
     for item in &mut stage.items {

@@ -15,6 +15,7 @@ use crate::functions::{
 use crate::nodes::rollup::{Figure, RollupSpec};
 use crate::sql::ast::{self, Node};
 use crate::sql::{self, Result, SqlError};
+use crate::units::parse_duration;
 use crate::value::Value;
 
 /// Finds a function and checks its count of arguments.
@@ -56,6 +57,20 @@ pub fn constant_count(expr: &ast::Expr, least: usize, most: usize) -> Result<usi
     constant(expr, &format!("a whole number from {least} to {most}"), |value| {
         value.as_number()?.integer()?.try_into().ok().filter(|count| (least..=most).contains(count))
     })
+}
+
+/// A fixed length of time above zero, in milliseconds.
+pub fn constant_duration(expr: &ast::Expr) -> Result<i64> {
+    constant(expr, "a duration above zero in quotes, such as '15m' or '1h'", |value| {
+        let ms = parse_duration(value.as_str()?).ok()?.as_millis() as i64;
+        (ms > 0).then_some(ms)
+    })
+}
+
+pub fn refuse_misplaced_aggregate(expr: &ast::Expr, place: Place) -> Result<()> {
+    let Some(clause) = place.bars_window else { return Ok(()) };
+    Err(SqlError::new(&expr.span, format!("an aggregate cannot be used in {clause}"))
+        .help("filter results with HAVING, or read them in an outer query"))
 }
 
 fn constant_share(expr: &ast::Expr, most: f64) -> Result<f64> {
@@ -115,6 +130,7 @@ impl Scope<'_> {
             (Kind::Tuned(tuned), _) => {
                 self.aggregate(tune(tuned, &expr.operands)?, &expr.operands[..1], call, expr, place)
             }
+            (Kind::OverTime(kind), _) => self.measure(kind, call, expr, place),
             (_, Some(over)) => Err(SqlError::new(
                 &over.span,
                 format!("{}() is a scalar function and takes no OVER", function.name),
@@ -151,13 +167,15 @@ impl Scope<'_> {
                 SqlError::new(&expr.operands[5].span, "a delay needs WINDOW(WIDTH ...)").help("write '0ms'")
             );
         }
-        if let (None, Some(clause)) = (&call.over, place.bars_window) {
-            return Err(SqlError::new(&expr.span, format!("an aggregate cannot be used in {clause}"))
-                .help("filter results with HAVING, or read them in an outer query"));
+        if call.over.is_none() {
+            refuse_misplaced_aggregate(expr, place)?;
         }
         let inside = if call.over.is_some() { Place::analytic() } else { Place::row("another aggregate") };
         let arguments = match (&aggregate, &operands[0].node) {
             (Aggregate::Count, Node::Star { .. }) => vec![Expr::literal(Value::Bool(true))],
+            (Aggregate::BoolAnd | Aggregate::BoolOr, _) => {
+                vec![self.compile(&operands[0], inside)?.three_valued()]
+            }
             _ => self.all(operands, inside)?,
         };
         let result = match &call.over {

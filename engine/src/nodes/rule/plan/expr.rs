@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use weir_core::aggregate::Aggregate;
+use weir_core::window::calendar::Measure;
 
 use crate::functions::{Cast, Function, Pattern};
 use crate::nodes::rollup::Figure;
@@ -37,12 +38,16 @@ pub enum Op {
     Reshape(Arc<Reshape>),
     Key(Text),
     Operator(Operator),
+    /// An operator that gives a truth value, in three-valued logic: null stands for unknown.
+    Logic(Operator),
     /// With the compiled pattern, if it is a regular expression and a constant.
     Call(&'static Function, Option<Arc<Pattern>>),
     Cast(Cast),
     Coalesce,
     /// An aggregate over the current row alone. A query with a window turns these into slots.
     Aggregate(Box<Aggregate>),
+    /// An aggregate of a window with HOLD, which turns it into a slot.
+    Measure(Measure),
     /// In UNTIL, its argument as seen by the waiting row.
     CurrentRow,
     EventTime,
@@ -78,16 +83,35 @@ impl Expr {
         if let Op::Literal(value) = &self.op { Some(value) } else { None }
     }
 
+    /// The same condition in standard SQL's logic, where a comparison with null is unknown and not false.
+    pub fn three_valued(self) -> Expr {
+        use Operator::*;
+        let op = match self.op {
+            Op::Operator(
+                operator @ (Compare(_)
+                | And
+                | Or
+                | Not
+                | In { .. }
+                | InArray { .. }
+                | Between { .. }
+                | Like { .. }),
+            ) => Op::Logic(operator),
+            op => op,
+        };
+        Expr::new(op, self.args.into_iter().map(Expr::three_valued).collect())
+    }
+
     pub fn any(&self, test: &impl Fn(&Op) -> bool) -> bool {
         test(&self.op) || self.args.iter().any(|arg| arg.any(test))
     }
 
     pub fn has_aggregate(&self) -> bool {
-        self.any(&|op| matches!(op, Op::Aggregate(_)))
+        self.any(&|op| matches!(op, Op::Aggregate(_) | Op::Measure(_)))
     }
 
     pub fn uses_window(&self) -> bool {
-        self.any(&|op| matches!(op, Op::Aggregate(_) | Op::WindowStart | Op::WindowEnd))
+        self.any(&|op| matches!(op, Op::Aggregate(_) | Op::Measure(_) | Op::WindowStart | Op::WindowEnd))
     }
 
     pub fn nodes(&self) -> usize {

@@ -30,6 +30,10 @@ pub fn identity(statement: &Statement, stages: &[Stage], named: &[&Stream], even
             form.period("inherited every", lattice.map(|lattice| lattice.every));
         }
     }
+    // FROM and TO are placed by the zone database, and steer a replay without being in the journal.
+    for calendar in stages.iter().flat_map(|stage| &stage.window).flat_map(|window| &window.calendar) {
+        form.part("calendar", (calendar.range.start, calendar.range.end));
+    }
     let mode = if event_time { "event" } else { "arrival" };
     let released = statement.released_forms.iter().map(|text| released_fingerprint([text, mode]));
     Identity { fingerprint: form.fingerprint(), released: released.collect() }

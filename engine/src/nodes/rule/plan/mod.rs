@@ -2,6 +2,7 @@
 
 mod analytic;
 pub mod budget;
+pub mod calendar;
 mod call;
 pub mod expr;
 mod identity;
@@ -64,7 +65,7 @@ impl RulePlan {
     pub fn new(spec: &RuleSpec, stream: &mut Stream, planner: &mut Planner) -> Parsed<RulePlan> {
         let statement = spec.parse()?;
         let surroundings = Surroundings { rule: &spec.name.value, streams: planner.streams };
-        let closes = common(planner.inputs().map(|input| input.closes));
+        let closes = common(planner.inputs().map(|input| input.closes.clone()));
         let mut compiled = select::compile(&statement.query, closes, &surroundings)
             .map_err(|error| error.placed(&spec.sql))?;
         let has_state = budget::share_out(&mut compiled.stages, spec.memory_bytes)
@@ -122,7 +123,7 @@ impl RulePlan {
         stream.needs = self.stages[0].column_names().cloned().collect();
         stream.event_time = self.event_time;
         stream.time_field = common(planner.inputs().map(|input| input.time_field.as_ref())).cloned();
-        stream.closes = self.stages[self.stages.len() - 1].closes;
+        stream.closes = self.stages[self.stages.len() - 1].closes.clone();
         stream.has_window = stages().any(|stage| stage.window.is_some());
         stream.pace = match common(planner.inputs().map(|input| Some(input.pace))) {
             _ if self.event_time || waits => Pace::Delayed,
@@ -178,6 +179,9 @@ fn summary(stages: &[Stage], mode: &str) -> String {
         parts.extend((!stage.leads.is_empty()).then_some("lead"));
         parts.extend(stage.condition.as_ref().map(|_| "filter"));
         parts.extend(stage.window.as_ref().map(|window| match window.shape {
+            _ if window.calendar.as_ref().is_some_and(|calendar| calendar.hold_ms > 0) => {
+                "time window with spans"
+            }
             Shape::Grid(_) => "time window",
             Shape::Sliding { .. } => "sliding window",
             Shape::Session { .. } => "session window",

@@ -64,6 +64,8 @@ pub struct Scope<'a> {
     pub star_span: Span,
     /// Whether the window is one in which a histogram may have a delay.
     pub allows_delay: bool,
+    /// Whether the window has HOLD.
+    pub has_hold: bool,
     /// Whether a field of SELECT, even an invisible one, has an aggregate.
     pub selects_aggregate: bool,
     /// The rollups that it reads.
@@ -75,18 +77,27 @@ pub struct Scope<'a> {
 impl<'a> Scope<'a> {
     pub fn new(query: &ast::Query, surroundings: &'a Surroundings<'a>) -> Scope<'a> {
         let stream = if let ast::From::Stream(name) = &query.from { Some(name.text.clone()) } else { None };
+        let window = query.window.as_ref().map(|window| &window.kind);
+        Scope {
+            qualifiers: stream.into_iter().chain(query.from_alias.clone()).collect(),
+            allows_delay: matches!(window, Some(ast::WindowKind::Width { .. })),
+            has_hold: matches!(window, Some(ast::WindowKind::Moving(ast::Moving { hold: Some(_), .. }))),
+            ..Scope::without_query(surroundings)
+        }
+    }
+
+    /// For expressions over one row that are no part of a query.
+    pub fn without_query(surroundings: &'a Surroundings<'a>) -> Scope<'a> {
         Scope {
             stage: Stage::default(),
             surroundings,
-            qualifiers: stream.into_iter().chain(query.from_alias.clone()).collect(),
+            qualifiers: Vec::new(),
             aliases: HashMap::new(),
             inputs: HashMap::new(),
             slot_spans: Vec::new(),
             star_span: 0..0,
-            allows_delay: query
-                .window
-                .as_ref()
-                .is_some_and(|window| matches!(window.kind, ast::WindowKind::Width { .. })),
+            allows_delay: false,
+            has_hold: false,
             selects_aggregate: false,
             lookups: Vec::new(),
             settings: Vec::new(),

@@ -2,12 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use weir_core::window::Layout;
-
 use super::call::{constant_text, resolve};
 use super::scope::{Place, Scope, Surroundings};
 use super::stage::{Item, Stage};
 use crate::functions::{Analytic, Context, Kind};
+use crate::plan::Closes;
 use crate::sql::ast::{self, Node};
 use crate::sql::{Result, Span, SqlError};
 use crate::value::{Text, Value};
@@ -26,12 +25,12 @@ pub struct Compiled {
 }
 
 /// `closes` are the boundaries of the stream that the query reads, if that has any.
-pub fn compile(query: &ast::Query, closes: Option<Layout>, surroundings: &Surroundings) -> Result<Compiled> {
+pub fn compile(query: &ast::Query, closes: Option<Closes>, surroundings: &Surroundings) -> Result<Compiled> {
     let mut compiled = match &query.from {
-        ast::From::Subquery(inner) => compile(inner, closes, surroundings)?,
+        ast::From::Subquery(inner) => compile(inner, closes.clone(), surroundings)?,
         ast::From::Stream(_) => Compiled::default(),
     };
-    let closes = compiled.stages.last().map_or(closes, |inner| inner.closes);
+    let closes = compiled.stages.last().map_or(closes, |inner| inner.closes.clone());
     refuse_alias_cycles(&query.fields)?;
     let mut scope = Scope::new(query, surroundings);
     scope.settings = std::mem::take(&mut compiled.settings);

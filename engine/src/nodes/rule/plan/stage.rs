@@ -3,9 +3,11 @@
 use weir_core::aggregate::Aggregate;
 use weir_core::analytic::Accumulate;
 use weir_core::time::Period;
-use weir_core::window::{Layout, Shape};
+use weir_core::window::Shape;
 
+use super::calendar::CalendarPlan;
 use super::expr::Expr;
+use crate::plan::Closes;
 use crate::value::Text;
 use crate::value::columns::Columns;
 
@@ -38,7 +40,7 @@ pub struct Stage {
     /// Whether every item is one column with a name of its own.
     pub has_only_columns: bool,
     /// The boundaries at which its results are complete, which can drive a query that reads them.
-    pub closes: Option<Layout>,
+    pub closes: Option<Closes>,
     pub nodes: usize,
     pub pattern_bytes: usize,
     /// Whether it can build text, arrays or objects.
@@ -87,6 +89,14 @@ pub enum AnalyticKind {
         length: Period,
         arguments: Vec<Expr>,
     },
+    CounterStep {
+        arguments: Vec<Expr>,
+    },
+    Deadband {
+        value: Expr,
+        width: Expr,
+        heartbeat_ms: Option<i64>,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -129,6 +139,8 @@ pub struct Until {
 #[derive(Clone)]
 pub struct WindowPlan {
     pub shape: Shape,
+    /// Set with ZONE or HOLD. `shape` is then a grid, which gives the boundaries as the wall clock shows them.
+    pub calendar: Option<CalendarPlan>,
     pub filter: Option<Expr>,
     pub opens: Option<Expr>,
     pub closes: Option<Expr>,
@@ -148,6 +160,8 @@ pub struct WindowPlan {
 pub enum ResultSlot {
     Key(usize),
     Aggregate(usize),
+    /// One of the calendar's measures.
+    Measure(usize),
     Kept(usize),
 }
 
@@ -184,7 +198,10 @@ impl Stage {
             untils.flat_map(|until| until.origins.iter_mut().chain([&mut until.condition])).collect();
         exprs.extend(&mut self.condition);
         match &mut self.window {
-            Some(WindowPlan { filter, opens, closes, partition, keys, arguments, kept, .. }) => {
+            Some(WindowPlan {
+                filter, opens, closes, partition, keys, arguments, kept, calendar, ..
+            }) => {
+                exprs.extend(calendar.iter_mut().flat_map(CalendarPlan::exprs));
                 exprs.extend([filter, opens, closes].into_iter().flatten());
                 exprs.extend([partition, keys].into_iter().chain(arguments).chain(kept).flatten());
             }

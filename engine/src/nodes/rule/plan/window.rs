@@ -7,6 +7,7 @@ use weir_core::window::{Ending, GridShape, Lattice, Layout, Shape, WidthShape};
 use super::expr::{Expr, Op};
 use super::scope::{Place, Scope};
 use super::stage::{Item, ResultSlot, WindowPlan};
+use crate::plan::Closes;
 use crate::sql::ast::{self, Moving, WindowKind};
 use crate::sql::{Result, Span, SqlError};
 
@@ -15,7 +16,7 @@ impl Scope<'_> {
         &mut self,
         query: &ast::Query,
         window: &ast::Window,
-        upstream: Option<Layout>,
+        upstream: Option<Closes>,
     ) -> Result<()> {
         let (row, no_over) = (Place::row("GROUP BY"), ast::Over::default());
         let over = window.over.as_ref().unwrap_or(&no_over);
@@ -33,8 +34,18 @@ impl Scope<'_> {
         let keys = self.all(&query.keys, row)?;
         let is_named = !matches!(window.kind, WindowKind::Width { .. } | WindowKind::Moving(_));
         let outputs_rows = is_named && keys.is_empty() && !self.selects_aggregate;
+        let mut shape = shape(window, keys.is_empty(), upstream.as_ref().map(|closes| closes.layout))?;
+        let calendar = match (&window.kind, &mut shape) {
+            (WindowKind::Moving(moving), Shape::Grid(grid)) => {
+                let inherited_zone =
+                    upstream.and_then(|closes| closes.zone).filter(|_| moving.every.is_none());
+                self.calendar(moving, inherited_zone, grid, &window.span)?
+            }
+            _ => None,
+        };
         let mut plan = WindowPlan {
-            shape: shape(window, keys.is_empty(), upstream)?,
+            shape,
+            calendar,
             filter: self.optional(window.filter.as_ref(), Place::row("FILTER"))?,
             opens: self.optional(opens, row)?,
             closes: self.optional(closes, row)?,
@@ -66,11 +77,15 @@ impl Scope<'_> {
         if let Some(having) = &mut self.stage.having {
             plan.lift(having, false).map_err(|leaf| bare(leaf, "HAVING"))?;
         }
+        plan.put_sums_first();
         if outputs_rows {
             plan.aggregates.push(Aggregate::Collect);
         }
         self.stage.builds_values |= outputs_rows || !self.stage.order.is_empty();
-        self.stage.closes = if let Shape::Grid(grid) = plan.shape { Some(grid.layout) } else { None };
+        if let Shape::Grid(grid) = plan.shape {
+            let zone = plan.calendar.as_ref().and_then(|calendar| calendar.zone.clone());
+            self.stage.closes = Some(Closes { layout: grid.layout, zone });
+        }
         self.stage.window = Some(plan);
         Ok(())
     }
@@ -89,6 +104,7 @@ impl WindowPlan {
         let result = match (&expr.op, self.keys.iter().position(|key| key == expr), &mut self.kept) {
             (_, Some(key), _) => ResultSlot::Key(key),
             (Op::Aggregate(aggregate), ..) => self.aggregate(**aggregate, &expr.args),
+            (Op::Measure(measure), ..) => self.measure(*measure, &expr.args),
             (Op::Slot(_) | Op::Star, ..) if !reads_rows => return Err(expr.op.clone()),
             (Op::EventTime, ..) if !reads_rows => return Ok(()),
             (Op::Slot(_) | Op::Star | Op::EventTime, _, Some(kept)) => {
@@ -144,7 +160,9 @@ fn shape(window: &ast::Window, has_no_keys: bool, upstream: Option<Layout>) -> R
 }
 
 fn layout(window: &Moving, upstream: Option<Layout>, span: &Span) -> Result<Layout> {
-    let Moving { over, every, on, from, to } = *window;
+    let Moving { over, every, on, .. } = *window;
+    let from = window.from.map(|from| from.ms);
+    let to = window.to.map(|to| to.ms);
     let anchor = on.map(|on| on.add_to(0, 1)).or(from).or(to).unwrap_or(0);
     let (lattice, to) = match (every, upstream) {
         (Some(every), _) => (Some(Lattice { anchor, every }), to),

@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
-use weir_core::analytic::{Changes, Collection, Gate, Lag, Latest, Running};
+use weir_core::analytic::{Changes, Collection, Counter, Deadband, Gate, Lag, Latest, Rise, Running};
 use weir_core::window::{Member, Range};
 use weir_core::{Held, Losses, Table};
 
 use super::clock::Moment;
 use super::eval::Env;
-use crate::functions::{Cast, Fault, Outcome};
+use crate::functions::{self, Cast, Fault, Outcome};
 use crate::node::Tally;
 use crate::nodes::rule::plan::expr::Expr;
 use crate::nodes::rule::plan::stage::{Accumulation, AnalyticCall, AnalyticKind, Watched};
@@ -25,6 +25,8 @@ pub enum Analytic {
     Running(Table<Value, Gated<Running<Value>>, Heap>),
     Collection(Table<Value, Gated<Collection<Value, Array, Heap>>, Heap>),
     Range(Range<Value, Heap>),
+    Counter(Table<Value, Counter, Heap>),
+    Deadband(Table<Value, Deadband<Value>, Heap>),
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -55,6 +57,8 @@ impl Analytic {
             }
             AnalyticKind::Accumulate { .. } => Analytic::Collection(Table::default()),
             AnalyticKind::Range { .. } => Analytic::Range(Range::default()),
+            AnalyticKind::CounterStep { .. } => Analytic::Counter(Table::default()),
+            AnalyticKind::Deadband { .. } => Analytic::Deadband(Table::default()),
         }
     }
 
@@ -154,6 +158,31 @@ impl Analytic {
                 }
                 Ok(range.push(time, &member, (*aggregate, *length), limit, losses))
             }
+            (Analytic::Counter(_), _) if !qualifies => Ok(Value::Null),
+            (Analytic::Counter(table), AnalyticKind::CounterStep { arguments }) => {
+                let sample = env.sample(arguments)?;
+                let Some(reading) = sample.value else { return Ok(Value::Null) };
+                let rise = table.with(key, limit, losses, |counter| counter.read(reading, sample.limits));
+                if let Some(Rise::TooLarge(step)) = rise {
+                    env.refuse_step(step);
+                }
+                Ok(rise.map_or(Value::Null, |rise| Value::Number(rise.step())))
+            }
+            (Analytic::Deadband(_), _) if !qualifies => Ok(Value::Bool(false)),
+            (Analytic::Deadband(table), AnalyticKind::Deadband { value, width, heartbeat_ms }) => {
+                let value = env.value(value)?;
+                if value.is_null() {
+                    return Ok(Value::Bool(false));
+                }
+                let band = functions::band(&*env.value(width)?)?;
+                let time = env.frame.stamp.ms;
+                Ok(Value::Bool(table.with(key, limit, losses, |deadband| {
+                    if time <= moment.wall_ms {
+                        deadband.realign(moment.wall_ms);
+                    }
+                    deadband.passes(&value, band, *heartbeat_ms, time)
+                })))
+            }
             _ => Err(Fault::new("the saved state does not fit the query")),
         }
     }
@@ -175,6 +204,8 @@ impl Analytic {
             Analytic::Running(table) => table.heap_bytes(),
             Analytic::Collection(table) => table.heap_bytes(),
             Analytic::Range(range) => range.heap_bytes(),
+            Analytic::Counter(table) => table.heap_bytes(),
+            Analytic::Deadband(table) => table.heap_bytes(),
         }
     }
 }

@@ -12,6 +12,7 @@ use super::lookups::Lookups;
 use crate::functions::{self, Fault, Function, Kind, Outcome, Pattern, Scratch};
 use crate::node::{Stamp, Tally};
 use crate::nodes::rule::plan::expr::{Expr, Op};
+use crate::nodes::rule::plan::stage::Stage;
 use crate::sql::ast::{Arithmetic, Comparison, Operator};
 use crate::value::heap::Heap;
 use crate::value::{Row, Text, Value};
@@ -60,6 +61,16 @@ pub struct InPlace<'a> {
     pub columns: &'a [Option<(Text, Cell<usize>)>],
 }
 
+impl InPlace<'_> {
+    pub fn columns_of(plan: &Stage) -> Vec<Option<(Text, Cell<usize>)>> {
+        let mut columns = vec![None; plan.slots];
+        for (slot, name) in &plan.columns {
+            columns[*slot] = Some((name.clone(), Cell::new(0)));
+        }
+        columns
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Env<'a> {
     pub frame: &'a Frame,
@@ -97,7 +108,11 @@ impl<'a> Env<'a> {
     }
 
     #[inline(always)]
-    fn binary<T>(&self, args: &'a [Expr], apply: impl Fn(&Value, &Value) -> Outcome<T>) -> Outcome<T> {
+    pub(super) fn binary<T>(
+        &self,
+        args: &'a [Expr],
+        apply: impl Fn(&Value, &Value) -> Outcome<T>,
+    ) -> Outcome<T> {
         match (self.plain(&args[0]), self.plain(&args[1])) {
             (Some(left), Some(right)) => apply(left, right),
             _ => apply(&*self.compute(&args[0])?, &*self.compute(&args[1])?),
@@ -186,9 +201,15 @@ impl<'a> Env<'a> {
             }
             (Err(fault), _) | (_, Err(fault)) => fault,
         };
+        self.skip(fault);
+        Default::default()
+    }
+
+    /// Counts a value that is left out while its row goes on.
+    #[cold]
+    pub fn skip(&self, fault: Fault) {
         self.workspace.invalid_values.update(|count| count + 1);
         self.workspace.last_invalid.set(Some(fault));
-        Default::default()
     }
 
     /// `arguments`, over the ones that the same aggregate had for the row before.
@@ -259,6 +280,8 @@ impl<'a> Env<'a> {
             Op::Slot(_) | Op::Literal(_) => return self.value(expr),
             Op::Setting(index) => return Ok(Cow::Borrowed(&self.settings[*index])),
             Op::Operator(operator) => return self.operate(*operator, expr),
+            Op::Logic(operator) => self.logic(*operator, args)?.map_or(Value::Null, Value::Bool),
+            Op::Measure(_) => unreachable!("the planner turns a measure into a slot"),
             Op::Key(name) => return within(self.value(&args[0])?, |object| key_of(object, name)),
             Op::Coalesce => {
                 return args
@@ -365,7 +388,7 @@ impl<'a> Env<'a> {
 
     /// `None` if a null is involved, which makes the negated form false too.
     #[inline(never)]
-    fn predicate(&self, operator: Operator, args: &'a [Expr]) -> Outcome<Option<bool>> {
+    pub(super) fn predicate(&self, operator: Operator, args: &'a [Expr]) -> Outcome<Option<bool>> {
         let subject = self.value(&args[0])?;
         if subject.is_null() {
             return Ok(None);
@@ -442,7 +465,7 @@ fn key_of<'a>(object: &'a Value, name: &str) -> Outcome<&'a Value> {
 }
 
 #[inline]
-fn compare(comparison: Comparison, left: &Value, right: &Value) -> Outcome<bool> {
+pub(super) fn compare(comparison: Comparison, left: &Value, right: &Value) -> Outcome<bool> {
     let order: Ordering = match (left, right) {
         (Value::Number(left), Value::Number(right)) => left.cmp(right),
         (Value::Text(left), Value::Text(right)) => left.cmp(right),

@@ -10,6 +10,9 @@ use crate::value::Value;
 pub trait Lookups {
     /// For `rollup()`.
     fn figure(&self, rollup: StreamId, figure: Figure, interval: u64, key: &[Value]) -> Value;
+
+    /// An answer from outside the engine, such as a zone's boundaries.
+    fn recorded(&self, ask: &dyn Fn() -> Value) -> Value;
 }
 
 /// Asks the nodes themselves.
@@ -30,6 +33,10 @@ impl Live<'_> {
 }
 
 impl Lookups for Live<'_> {
+    fn recorded(&self, ask: &dyn Fn() -> Value) -> Value {
+        self.noted(ask())
+    }
+
     fn figure(&self, rollup: StreamId, figure: Figure, interval: u64, key: &[Value]) -> Value {
         let rollup: &RollupNode = self.call.nodes.get(rollup).expect("the planner has found a rollup");
         self.noted(rollup.figure(figure, interval, key, self.call.now.wall_ms))
@@ -47,6 +54,10 @@ impl Recorded {
 }
 
 impl Lookups for Recorded {
+    fn recorded(&self, _: &dyn Fn() -> Value) -> Value {
+        self.next()
+    }
+
     fn figure(&self, _: StreamId, _: Figure, _: u64, _: &[Value]) -> Value {
         self.next()
     }

@@ -1,9 +1,11 @@
 //! A rule: its stages in a chain, and the steps that change them.
 
 mod analytic;
+mod calendar;
 mod clock;
 pub mod context;
 pub mod eval;
+mod logic;
 pub mod lookups;
 mod node;
 mod project;
@@ -144,9 +146,12 @@ impl Rule {
                 RuleStep::Watermark => stage.follow_watermark(plan, cx, next),
                 RuleStep::Tick { .. } => stage.tick(plan, watermark, cx, next),
                 RuleStep::Realign { .. } => stage.realign(plan, watermark, cx, next),
-                RuleStep::Finish => {
-                    stage.finish(plan, later.iter().filter_map(|outer| outer.closes?.to).max(), cx, next)
-                }
+                RuleStep::Finish => stage.finish(
+                    plan,
+                    later.iter().filter_map(|outer| outer.closes.as_ref()?.layout.to).max(),
+                    cx,
+                    next,
+                ),
             }
             watermark = stage.watermark(plan, watermark);
             (stages, plans) = (rest, later);

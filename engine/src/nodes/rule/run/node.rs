@@ -18,11 +18,13 @@ use crate::value::Value;
 
 /// State that a snapshot holds after its body, whose shape is frozen. New kinds go at the end.
 #[derive(Serialize, Deserialize)]
-enum Section {
+enum Section<W> {
     /// The plan's `slots_digest`.
     Slots(u64),
     /// For each stage, a time that its window's clock would have reached but for the inputs' watermark.
     Offered(Vec<Option<i64>>),
+    /// The window with ZONE or HOLD of the stage with this number.
+    Calendar(u32, W),
 }
 
 pub struct RuleNode {
@@ -108,19 +110,23 @@ impl RuleNode {
     fn load(&self, snapshot: &[u8]) -> Result<(), Unreadable> {
         let state = &mut *self.state.borrow_mut();
         let (mut rule, sections): (Rule, _) = state.journal.read_snapshot(snapshot)?;
-        if !rule.fits(&self.plan) {
-            return Err(Unreadable::Misfit);
-        }
         for section in sections {
             match section {
                 Section::Slots(digest) if digest != self.plan.slots_digest => return Err(Unreadable::Misfit),
                 Section::Slots(_) => {}
+                Section::Calendar(stage, window) => {
+                    let stage = rule.stages.get_mut(stage as usize).ok_or(Unreadable::Misfit)?;
+                    stage.restore_calendar(window);
+                }
                 Section::Offered(times) => {
                     for (stage, time) in rule.stages.iter_mut().zip(times) {
                         stage.offered = time;
                     }
                 }
             }
+        }
+        if !rule.fits(&self.plan) {
+            return Err(Unreadable::Misfit);
         }
         state.rule = rule;
         Ok(())
@@ -205,7 +211,11 @@ impl Node for RuleNode {
         let State { rule, journal } = &mut *self.state.borrow_mut();
         let sections = || {
             let offered = rule.stages.iter().map(|stage| stage.offered).collect();
-            vec![Section::Slots(self.plan.slots_digest), Section::Offered(offered)]
+            let mut sections = vec![Section::Slots(self.plan.slots_digest), Section::Offered(offered)];
+            for (number, stage) in (0..).zip(&rule.stages) {
+                sections.extend(stage.calendar().map(|window| Section::Calendar(number, window)));
+            }
+            sections
         };
         journal.save(rule, sections, whole, write);
     }

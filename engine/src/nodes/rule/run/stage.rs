@@ -3,10 +3,11 @@
 use std::cell::Cell;
 
 use serde::{Deserialize, Serialize};
-use weir_core::Held;
-use weir_core::window::{self, Shape, Window};
+use weir_core::window::calendar::CalendarWindow;
+use weir_core::window::{self, Shape};
 
 use super::analytic::Analytic;
+use super::calendar::AnyWindow;
 use super::context::{Context, Downstream};
 use super::eval::{Env, Frame, InPlace};
 use super::project::Projection;
@@ -61,13 +62,26 @@ impl Stage {
         self.analytics.len() == plan.analytics.len()
             && self.waiting.as_ref().map_or(plan.leads.is_empty(), |waiting| waiting.fits(plan))
             && self.windowing.is_some() == plan.window.is_some()
+            && self.calendar().is_some()
+                == plan.window.as_ref().is_some_and(|window| window.calendar.is_some())
             && self.projection.fits(plan)
+    }
+
+    /// Its window, if that has ZONE or HOLD.
+    pub fn calendar(&self) -> Option<&CalendarWindow<Value, Heap>> {
+        self.windowing.as_ref()?.calendar.as_deref()
+    }
+
+    pub fn restore_calendar(&mut self, window: CalendarWindow<Value, Heap>) {
+        if let Some(windowing) = &mut self.windowing {
+            windowing.calendar = Some(Box::new(window));
+        }
     }
 
     pub fn heap_bytes(&self) -> usize {
         self.analytics.iter().map(Analytic::heap_bytes).sum::<usize>()
             + self.waiting.as_ref().map_or(0, |waiting| waiting.heap_bytes())
-            + self.windowing.as_ref().map_or(0, |windowing| windowing.window.heap_bytes())
+            + self.windowing.as_ref().map_or(0, |windowing| windowing.heap_bytes())
             + self.projection.heap_bytes()
     }
 
@@ -99,10 +113,7 @@ impl Stage {
         self.frame.slots.reserve_exact(plan.slots.saturating_sub(self.frame.slots.len()));
         self.frame.slots.resize_with(plan.slots, Value::default);
         if self.columns.len() != plan.slots {
-            self.columns = vec![None; plan.slots];
-            plan.columns
-                .iter()
-                .for_each(|(slot, name)| self.columns[*slot] = Some((name.clone(), Cell::new(0))));
+            self.columns = InPlace::columns_of(plan);
         }
     }
 
@@ -169,7 +180,7 @@ impl Stage {
             let time = cx.moment.bound(offered);
             self.offered = self.offered.filter(|_| time < offered);
             let time = time.min(self.waiting_watermark().unwrap_or(i64::MAX));
-            let clock = self.windowing.as_ref().and_then(|windowing| windowing.window.clock());
+            let clock = self.windowing.as_ref().and_then(|windowing| windowing.clock());
             if clock.is_some_and(|clock| clock < time) {
                 self.drive(plan, cx, next, |window, cx| window.observe(time, cx));
             }
@@ -249,7 +260,7 @@ impl Stage {
         stage: &plan::Stage,
         cx: &mut Context,
         next: &mut Downstream,
-        action: impl FnOnce(&mut Window<Value, Heap>, &mut window::Context<Value>),
+        action: impl FnOnce(&mut AnyWindow, &mut window::Context<Value>),
     ) {
         if let (Some(windowing), Some(plan)) = (&mut self.windowing, &stage.window) {
             windowing.drive(&mut Onward { stage, plan, projection: &mut self.projection, next }, cx, action);
@@ -290,15 +301,14 @@ impl Stage {
 
     fn window_due(&self, plan: &plan::Stage, rule: &RulePlan, input_watermark: Option<i64>) -> Option<Due> {
         let windowing = self.windowing.as_ref()?;
-        let deadline =
-            windowing.window.deadline(&plan.window.as_ref()?.shape, rule.tuning.late_tolerance_ms)?;
+        let deadline = windowing.deadline(plan.window.as_ref()?, rule.tuning.late_tolerance_ms)?;
         if earlier(input_watermark, self.waiting_watermark()).is_some_and(|watermark| watermark < deadline) {
             return None;
         }
         if !rule.event_time {
             return Some(Due { wall_ms: Some(deadline), running_ms: None });
         }
-        let remaining_ms = deadline - windowing.window.clock()?;
+        let remaining_ms = deadline - windowing.clock()?;
         // Silence is at least a millisecond: without it, a row would already have closed the window.
         let silence_ms =
             Self::patience_ms(plan, rule).map(|patience_ms| remaining_ms.max(patience_ms).max(1));
@@ -321,7 +331,7 @@ impl Stage {
         }
         let watermark = earlier(input_watermark, self.waiting_watermark()).unwrap_or(i64::MAX);
         let Some((clock, last_row_ms)) =
-            self.windowing.as_ref().and_then(|it| Some((it.window.clock()?, it.last_row_ms)))
+            self.windowing.as_ref().and_then(|it| Some((it.clock()?, it.last_row_ms)))
         else {
             return;
         };
@@ -360,7 +370,7 @@ impl Stage {
         {
             self.release(plan, Some(cx.moment.running_ms), cx, next);
         }
-        let clock = self.windowing.as_ref().and_then(|windowing| windowing.window.clock()).unwrap_or(now);
+        let clock = self.windowing.as_ref().and_then(|windowing| windowing.clock()).unwrap_or(now);
         let watermark =
             earlier(input_watermark, self.waiting_watermark()).map_or(now, |watermark| watermark.max(clock));
         self.drive(plan, cx, next, |window, cx| window.realign(now.min(watermark), cx));
@@ -375,12 +385,8 @@ impl Stage {
         next: &mut Downstream,
     ) {
         self.release(plan, Some(i64::MAX), cx, next);
-        self.drive(plan, cx, next, |window, cx| {
-            if let (Some(to), Some(_)) = (runs_to, window.clock()) {
-                window.observe(to, cx);
-            }
-            window.finish(cx);
-        });
+        let arrival_ms = (!cx.rule.event_time).then_some(cx.moment.wall_ms);
+        self.drive(plan, cx, next, |window, cx| window.finish(arrival_ms, runs_to, cx));
     }
 }
 

@@ -5,9 +5,11 @@ use std::cmp::Ordering;
 use serde::{Deserialize, Serialize};
 use weir_core::aggregate::Arguments;
 use weir_core::digest::mix;
+use weir_core::window::calendar::{self, CalendarWindow, Sample};
 use weir_core::window::{self, Arrival, Member, Results, Shape, Span, Window};
-use weir_core::{Key, Losses};
+use weir_core::{Held, Key, Losses};
 
+use super::calendar::{AnyWindow, Journalled};
 use super::context::{Context, Downstream};
 use super::eval::{Env, Frame};
 use super::project::Projection;
@@ -24,7 +26,10 @@ const MAX_FOLLOWED_MS: i64 = 3_600_000;
 
 #[derive(Serialize, Deserialize)]
 pub struct Windowing {
-    pub window: Window<Value, Heap>,
+    window: Window<Value, Heap>,
+    /// With ZONE or HOLD, this works in place of `window`. It is saved in a section of its own.
+    #[serde(skip)]
+    pub calendar: Option<Box<CalendarWindow<Value, Heap>>>,
     /// When the latest row came, in the rule's running time.
     pub last_row_ms: i64,
     /// Whether the latest row's time came from a clock that was not synchronised.
@@ -49,6 +54,7 @@ struct Entry {
     key: Vec<Value>,
     partition: Vec<Value>,
     arguments: Vec<Arguments<Value>>,
+    samples: Vec<Sample>,
 }
 
 /// The parts of a stage that a window's results pass through.
@@ -64,6 +70,7 @@ impl Windowing {
         let (entry, result) = Default::default();
         Windowing {
             window: Window::new(&plan.shape),
+            calendar: plan.calendar.as_ref().map(|_| Box::default()),
             last_row_ms: 0,
             unsynced: false,
             entropy: 0,
@@ -74,14 +81,38 @@ impl Windowing {
         }
     }
 
+    pub fn heap_bytes(&self) -> usize {
+        self.window.heap_bytes() + self.calendar.as_ref().map_or(0, |window| window.heap_bytes())
+    }
+
+    #[inline]
+    pub fn clock(&self) -> Option<i64> {
+        self.calendar.as_ref().map_or(self.window.clock(), |window| window.clock())
+    }
+
+    /// The time at which the clock next brings a result.
+    #[inline]
+    pub fn deadline(&self, plan: &WindowPlan, tolerance_ms: i64) -> Option<i64> {
+        match (&self.calendar, &plan.calendar) {
+            (Some(window), Some(plan)) => window.deadline(tolerance_ms, &plan.rules(plan)),
+            _ => self.window.deadline(&plan.shape, tolerance_ms),
+        }
+    }
+
     /// Does something to the window, and sends on whatever results that gives.
     #[inline(always)]
     pub fn drive<R>(
         &mut self,
         onward: &mut Onward,
         cx: &mut Context,
-        action: impl FnOnce(&mut Window<Value, Heap>, &mut window::Context<Value>) -> R,
+        action: impl FnOnce(&mut AnyWindow, &mut window::Context<Value>) -> R,
     ) -> R {
+        let journalled = onward.plan.calendar.as_ref().map(|plan| Journalled { plan, lookups: cx.lookups });
+        let rules = journalled.as_ref().map(|calendar| calendar.plan.rules(calendar));
+        let window = &mut match (&mut self.calendar, &rules) {
+            (Some(window), Some(rules)) => AnyWindow::Calendar(window, rules),
+            _ => AnyWindow::Plain(&mut self.window),
+        };
         let (plan, tolerance_ms, mut losses) =
             (onward.plan, cx.rule.tuning.late_tolerance_ms, Losses::default());
         let (frame, entropy) = (&mut self.result, &mut self.entropy);
@@ -95,7 +126,7 @@ impl Windowing {
             losses: &mut losses,
             out: &mut Emitter { onward, cx, frame, entropy, sorted: Vec::new(), sent: 0 },
         };
-        let result = action(&mut self.window, &mut window_cx);
+        let result = action(window, &mut window_cx);
         self.empty_results = MAX_EMPTY_RESULTS - window_cx.empty_results_left;
         if losses.keys > 0 || losses.values > 0 || losses.empty_results > 0 {
             cx.tally.add_losses(losses);
@@ -106,8 +137,7 @@ impl Windowing {
     /// A clock that a wrong time has set ahead would make every later row late, for good.
     #[inline]
     pub fn reset_wrong_clock(&mut self, time: i64, onward: &mut Onward, cx: &mut Context) {
-        if self.window.clock().is_some_and(|clock| cx.moment.refutes(clock, time))
-            && onward.plan.shape.needs_time()
+        if self.clock().is_some_and(|clock| cx.moment.refutes(clock, time)) && onward.plan.shape.needs_time()
         {
             cx.tally.clock_resets += 1;
             self.drive(onward, cx, |window, cx| window.realign(time, cx));
@@ -117,8 +147,10 @@ impl Windowing {
     /// The time of a row that was ahead of the wall clock when it came. The event clock follows the wall
     /// clock up to there, unless that is so far that the row's time must be wrong.
     pub fn time_ahead(&self) -> Option<i64> {
-        let clock = self.window.clock()?;
-        self.window.latest_row().filter(|latest| (1..=MAX_FOLLOWED_MS).contains(&(latest - clock)))
+        let clock = self.clock()?;
+        let latest_row =
+            self.calendar.as_ref().map_or(self.window.latest_row(), |window| window.latest_row());
+        latest_row.filter(|latest| (1..=MAX_FOLLOWED_MS).contains(&(latest - clock)))
     }
 
     #[inline(never)]
@@ -128,7 +160,12 @@ impl Windowing {
         if frame.has_time {
             let time = cx.moment.bound(frame.stamp.ms);
             self.reset_wrong_clock(cx.moment.up_to_wall(frame.stamp.ms), onward, cx);
-            if !self.window.observe_quietly(time, cx.rule.tuning.late_tolerance_ms) {
+            let tolerance_ms = cx.rule.tuning.late_tolerance_ms;
+            let is_quiet = match (&mut self.calendar, &onward.plan.calendar) {
+                (Some(window), Some(plan)) => window.observe_quietly(time, tolerance_ms, &plan.rules(plan)),
+                _ => self.window.observe_quietly(time, tolerance_ms),
+            };
+            if !is_quiet {
                 self.drive(onward, cx, |window, cx| window.observe(time, cx));
             }
         }
@@ -174,7 +211,10 @@ impl Windowing {
             for ((place, aggregate), exprs) in
                 entry.arguments.iter_mut().zip(&plan.aggregates).zip(&plan.arguments)
             {
-                env.assign_arguments(place, aggregate, exprs);
+                // The sums of a measure have no arguments: the window fills them in.
+                if !exprs.is_empty() {
+                    env.assign_arguments(place, aggregate, exprs);
+                }
             }
             if let Some(kept) = &plan.kept {
                 let values = kept.iter().map(|expr| env.owned(expr)).chain([Ok(Value::int(frame.stamp.ms))]);
@@ -182,6 +222,26 @@ impl Windowing {
             }
         }
         let key = key.map(KeyParts);
+        if let (Some(calendar), Some(group)) = (&plan.calendar, &key) {
+            entry.samples.clear();
+            for (measure, arguments) in calendar.measures.iter().zip(&calendar.arguments) {
+                entry.samples.push(env.measure(*measure, arguments));
+            }
+            let series = &KeyParts(match &calendar.series[..] {
+                [] => group.0,
+                by => env.key(by, &mut entry.partition)?,
+            });
+            let time = frame.stamp.ms;
+            let row = calendar::Entry {
+                time,
+                group,
+                series,
+                samples: &entry.samples,
+                arguments: &mut entry.arguments,
+            };
+            self.enter_calendar(env, row, onward, cx);
+            return Ok(());
+        }
         // A grid files a row under its own time, even one that lies ahead. The other time windows follow their clock.
         let follows_clock = !matches!(plan.shape, Shape::Grid(_)) && plan.shape.needs_time();
         let row = Arrival {
@@ -191,15 +251,39 @@ impl Windowing {
             closes: env.passes(&plan.closes)?,
             partition: &KeyParts(env.key(&plan.partition, &mut entry.partition)?),
         };
-        cx.tally.late += u64::from(self.drive(onward, cx, |window, cx| window.push(&row, cx)).is_err());
+        let is_late = self.drive(onward, cx, |window, cx| match window {
+            AnyWindow::Plain(window) => window.push(&row, cx).is_err(),
+            AnyWindow::Calendar(..) => unreachable!("its rows go through `enter_calendar`"),
+        });
+        cx.tally.late += u64::from(is_late);
         Ok(())
+    }
+
+    #[inline(never)]
+    fn enter_calendar(
+        &mut self,
+        env: &Env,
+        mut row: calendar::Entry<Value>,
+        onward: &mut Onward,
+        cx: &mut Context,
+    ) {
+        let outcome = self.drive(onward, cx, |window, cx| match window {
+            AnyWindow::Calendar(window, rules) => window.push(&mut row, rules, cx),
+            AnyWindow::Plain(_) => unreachable!("restored state fits its plan"),
+        });
+        cx.tally.late += u64::from(outcome.is_late);
+        if let Some(step) = outcome.refused_step {
+            env.refuse_step(step);
+        }
     }
 
     /// The least time that a result still to come can have.
     pub fn watermark(&self, plan: &WindowPlan) -> Option<i64> {
-        self.window
-            .next_span(&plan.shape)
-            .map(|span| if keeps_row_times(plan) { span.start } else { span.time })
+        let span = match (&self.calendar, &plan.calendar) {
+            (Some(window), Some(plan)) => window.next_span(&plan.rules(plan)),
+            _ => self.window.next_span(&plan.shape),
+        };
+        span.map(|span| if keeps_row_times(plan) { span.start } else { span.time })
     }
 }
 
@@ -260,6 +344,11 @@ impl Results<Value> for Emitter<'_, '_, '_, '_> {
         self.frame.slots.extend(plan.results.iter().map(|result| match *result {
             ResultSlot::Key(index) => KeyParts::part(key, index, plan.keys.len()),
             ResultSlot::Aggregate(index) => aggregate(index),
+            ResultSlot::Measure(index) => {
+                let calendar = plan.calendar.as_ref().expect("only a calendar has measures");
+                let total = |sum| aggregate(calendar.sums_before(index) + sum).as_number();
+                calendar.measures[index].result(total).map_or(Value::Null, Value::Number)
+            }
             ResultSlot::Kept(_) => Value::Null,
         }));
         match plan.kept.as_ref().map(|kept| (kept.len(), aggregate(plan.arguments.len()))) {
