@@ -28,7 +28,7 @@ def each_case(*files):
     return pytest.mark.parametrize("case", cases)
 
 
-@each_case("sql", "windows", "time")
+@each_case("sql", "windows", "time", "dialect")
 def test_query(case):
     flags = ["--time-field", case["time_field"]] if "time_field" in case else []
     refused = case.get("error")

@@ -1,5 +1,7 @@
+//! Reads arrays: an element, the size, the extremes.
+
 use super::{Fault, Outcome, Scratch};
-use crate::value::{Row, Value};
+use crate::value::Value;
 
 /// An index from 0, or from the end if it is negative.
 pub fn position(index: i128, len: usize) -> Outcome<usize> {
@@ -32,8 +34,20 @@ pub fn contains(values: &[Value], _: &Scratch) -> Outcome {
     ))
 }
 
-pub fn extreme(values: &[Value], pick: fn(Value, Value) -> Value) -> Outcome {
-    let mut items = values[0].need_array()?.iter().filter(|item| !item.is_null());
+pub type Pick = fn(Value, Value) -> Value;
+
+pub fn extreme_element(values: &[Value], pick: Pick) -> Outcome {
+    extreme(values[0].need_array()?.iter(), pick)
+}
+
+/// The result divides like a reading, so that `greatest(x, 5) / 2` never truncates.
+pub fn extreme_argument(values: &[Value], pick: Pick) -> Outcome {
+    let best = extreme(values.iter(), pick)?;
+    Ok(best.as_number().map_or(best, |number| number.into_exact().into()))
+}
+
+fn extreme<'a>(items: impl Iterator<Item = &'a Value>, pick: Pick) -> Outcome {
+    let mut items = items.filter(|item| !item.is_null());
     items.try_fold(Value::Null, |best, item| match (&best, item) {
         (Value::Null, Value::Number(_) | Value::Text(_)) => Ok(item.clone()),
         (Value::Number(_), Value::Number(_)) | (Value::Text(_), Value::Text(_)) => {
@@ -56,45 +70,4 @@ pub fn join(values: &[Value], scratch: &Scratch) -> Outcome {
             .enumerate()
             .try_for_each(|(at, item)| write!(out, "{}{item}", if at > 0 { separator } else { "" }))
     })
-}
-
-pub fn construct(values: &[Value], scratch: &Scratch) -> Outcome {
-    let pairs = values.as_chunks().0.iter().filter(|[key, _]| !key.is_null());
-    let row = pairs.map(|[key, value]| Ok((key.need_text()?, value.clone()))).collect::<Outcome<Row>>()?;
-    scratch.keep(Value::object(row))
-}
-
-/// Later keys win.
-pub fn merge<'a>(objects: impl IntoIterator<Item = &'a Value>, scratch: &Scratch) -> Outcome {
-    let mut merged = Row::new();
-    for object in objects {
-        let object = object.need_object()?;
-        scratch.take(object.len() * crate::value::costs::COLUMN_BYTES)?;
-        merged.extend(object.iter().cloned());
-    }
-    merged.merge_repeats();
-    Ok(Value::object(merged))
-}
-
-pub fn merge_layers(values: &[Value], scratch: &Scratch) -> Outcome {
-    merge(values[0].need_array()?.iter(), scratch)
-}
-
-/// The named keys of an object, or all but those. Names may come in arrays.
-pub fn select(values: &[Value], scratch: &Scratch, keep_named: bool) -> Outcome {
-    let mut names = Vec::new();
-    for value in &values[1..] {
-        match value {
-            Value::Array(array) => names.extend(array.iter().filter_map(Value::as_str)),
-            _ => names.push(value.need_text()?),
-        }
-    }
-    names.sort_unstable();
-    let mut row = values[0].need_object()?.clone();
-    row.retain(|name, _| names.binary_search(&name.as_str()).is_ok() == keep_named);
-    scratch.keep(Value::object(row))
-}
-
-pub fn keys(values: &[Value], scratch: &Scratch) -> Outcome {
-    scratch.keep(values[0].need_object()?.iter().map(|(name, _)| Value::Text(name.clone())).collect())
 }

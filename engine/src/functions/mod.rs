@@ -1,16 +1,24 @@
 //! Every function, in one table that serves the planner, its hints and the check of the docs.
 
+mod array;
+mod bytes;
 mod collection;
 mod convert;
 mod fault;
+pub mod hidden;
+mod json_path;
 mod math;
+mod object;
 mod pattern;
 mod text;
 mod time;
 
+use std::fmt;
+
 use weir_core::aggregate::{Aggregate, Spread};
 use weir_core::analytic::Accumulate;
 
+pub use self::bytes::widen;
 pub use self::collection::{element, position};
 pub use self::convert::Cast;
 pub use self::fault::{Fault, Outcome, Scratch};
@@ -23,17 +31,81 @@ pub type Search = fn(&Pattern, &[Value], &Scratch) -> Outcome;
 
 pub struct Function {
     pub name: &'static str,
-    /// The fewest and the most arguments.
-    pub arity: (usize, usize),
+    pub arity: Arity,
     pub kind: Kind,
     /// Whether it can make text, an array or an object, for which the ceiling must leave room.
     pub builds_values: bool,
+    pub gives: Gives,
+    /// Whether its last argument, which may be left out, is a time zone.
+    pub takes_zone: bool,
+    pub check: Option<Check>,
 }
 
 impl PartialEq for Function {
     fn eq(&self, other: &Self) -> bool {
         self.name == other.name
     }
+}
+
+/// How many arguments a function takes.
+#[derive(Clone, Copy)]
+pub enum Arity {
+    Between {
+        least: usize,
+        most: usize,
+    },
+    Pairs,
+    /// So many of its own, and then a start and a reset condition, both or neither.
+    Gated(usize),
+}
+
+impl Arity {
+    pub fn allows(self, given: usize) -> bool {
+        match self {
+            Arity::Between { least, most } => (least..=most).contains(&given),
+            Arity::Pairs => given.is_multiple_of(2),
+            Arity::Gated(own) => given == own || given == own + 2,
+        }
+    }
+}
+
+impl fmt::Display for Arity {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match *self {
+            Arity::Between { least: 1, most: 1 } => write!(f, "1 argument"),
+            Arity::Between { least: 1, most: ANY } => write!(f, "at least 1 argument"),
+            Arity::Between { least, most: ANY } => write!(f, "at least {least} arguments"),
+            Arity::Between { least, most } if least == most => write!(f, "{least} arguments"),
+            Arity::Between { least, most } => write!(f, "{least} to {most} arguments"),
+            Arity::Pairs => write!(f, "an even number of arguments"),
+            Arity::Gated(own) => write!(f, "{own} or, with start and reset, {} arguments", own + 2),
+        }
+    }
+}
+
+/// What is known of a function's result before it runs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Gives {
+    Anything,
+    /// An int, so that dividing it by another truncates.
+    Int,
+    /// An int that is the number of an array's elements.
+    Size,
+    /// An int for an int.
+    SameType,
+    /// True or false, and false for a null argument.
+    Truth,
+    /// The time in its first argument, in the zone in its second.
+    ZonedTime,
+}
+
+/// Tests an argument before start, if that is a constant.
+#[derive(Clone, Copy)]
+pub struct Check {
+    pub argument: usize,
+    pub test: fn(&Value) -> Outcome<()>,
+    /// For an argument that an earlier release accepted.
+    pub only_warns: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -53,6 +125,7 @@ pub enum Kind {
     /// An aggregate over the spans or steps of a window with HOLD.
     OverTime(OverTime),
     Context(Context),
+    Derived(Derived),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -107,19 +180,106 @@ pub enum Context {
     WindowStart,
 }
 
+/// Functions that the planner writes in terms of others.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Derived {
+    Deduplicate,
+    Extract,
+    LastHit(Hit),
+    /// The same, but it counts as an aggregate.
+    LastResultHit(Hit),
+    PercentileDisc,
+    RowNumber,
+    RuleStart,
+    RunningLast,
+    RunningMerge,
+    Shuffle,
+    WindowTrigger,
+}
+
+/// What a call remembers of the rows that have passed it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Hit {
+    Count,
+    Time,
+}
+
+impl Function {
+    /// Whether its result depends on nothing but its arguments' values and the clock.
+    pub fn is_scalar(&self) -> bool {
+        matches!(self.kind, Kind::Strict(_) | Kind::Lenient(_) | Kind::Float(_) | Kind::Regex(_))
+    }
+
+    pub fn is_aggregate(&self) -> bool {
+        match self.kind {
+            Kind::Derived(derived) => {
+                matches!(derived, Derived::Deduplicate | Derived::PercentileDisc | Derived::LastResultHit(_))
+            }
+            Kind::Analytic(_) | Kind::Context(_) => false,
+            _ => !self.is_scalar(),
+        }
+    }
+
+    /// Calls a scalar function. `pattern` is its regular expression, if that is a constant.
+    #[inline]
+    pub fn apply(&self, values: &[Value], pattern: Option<&Pattern>, scratch: &Scratch) -> Outcome {
+        let has_null = values.iter().any(Value::is_null);
+        let result = match (self.kind, pattern) {
+            (Kind::Lenient(apply), _) => apply(values, scratch),
+            _ if has_null && self.gives == Gives::Truth => Ok(Value::Bool(false)),
+            _ if has_null => Ok(Value::Null),
+            (Kind::Strict(apply), _) => apply(values, scratch),
+            (Kind::Float(apply), _) => {
+                values[0].need_number().map(|number| Value::float(apply(number.to_f64())))
+            }
+            (Kind::Regex(apply), Some(pattern)) => apply(pattern, values, scratch),
+            (Kind::Regex(apply), None) => {
+                let computed = values[1].need_text().and_then(Pattern::computed);
+                computed.and_then(|pattern| apply(&pattern, values, scratch))
+            }
+            _ => unreachable!("the planner gives other kinds their own operations"),
+        };
+        result.map_err(|fault| fault.within(self.name))
+    }
+
+    const fn gives(self, gives: Gives) -> Function {
+        Function { gives, ..self }
+    }
+
+    const fn zoned(self) -> Function {
+        Function { takes_zone: true, ..self }
+    }
+
+    const fn checks(self, argument: usize, test: fn(&Value) -> Outcome<()>) -> Function {
+        Function { check: Some(Check { argument, test, only_warns: false }), ..self }
+    }
+
+    const fn warns(self, argument: usize, test: fn(&Value) -> Outcome<()>) -> Function {
+        Function { check: Some(Check { argument, test, only_warns: true }), ..self }
+    }
+}
+
 const ANY: usize = usize::MAX;
 
 const fn function(name: &'static str, least: usize, most: usize, kind: Kind) -> Function {
-    Function { name, arity: (least, most), kind, builds_values: true }
+    let arity = Arity::Between { least, most };
+    Function {
+        name,
+        arity,
+        kind,
+        builds_values: true,
+        gives: Gives::Anything,
+        takes_zone: false,
+        check: None,
+    }
 }
 
 const fn aggregate(name: &'static str, arguments: usize, aggregate: Aggregate) -> Function {
     function(name, arguments, arguments, Kind::Aggregate(aggregate))
 }
 
-/// It takes a start and a reset condition after its own arguments, both or neither.
 const fn gated(name: &'static str, arguments: usize, analytic: Analytic) -> Function {
-    function(name, arguments, arguments + 2, Kind::Analytic(analytic))
+    Function { arity: Arity::Gated(arguments), ..function(name, 0, 0, Kind::Analytic(analytic)) }
 }
 
 const fn float(name: &'static str, apply: fn(f64) -> f64) -> Function {
@@ -143,6 +303,14 @@ const fn context(name: &'static str, least: usize, most: usize, context: Context
     function(name, least, most, Kind::Context(context))
 }
 
+const fn of_path(name: &'static str, apply: Scalar) -> Function {
+    strict(name, 2, 2, apply).checks(1, |path| json_path::parse(path).map(drop))
+}
+
+const fn derived(name: &'static str, arguments: usize, derived: Derived) -> Function {
+    function(name, arguments, arguments, Kind::Derived(derived))
+}
+
 pub static FUNCTIONS: &[Function] = &[
     function("lag", 1, 4, Kind::Analytic(Analytic::Lag)),
     function("lead", 1, 4, Kind::Analytic(Analytic::Lead)),
@@ -163,6 +331,19 @@ pub static FUNCTIONS: &[Function] = &[
     gated("acc_distinct_collect", 1, Analytic::DistinctCollect),
     gated("distinct_acc", 1, Analytic::DistinctCollect),
     gated("acc_map_agg", 2, Analytic::MapAgg),
+    function("inc_count", 1, 1, Kind::Analytic(Analytic::Running(Accumulate::Count))),
+    function("inc_sum", 1, 1, Kind::Analytic(Analytic::Running(Accumulate::Sum))),
+    function("inc_avg", 1, 1, Kind::Analytic(Analytic::Running(Accumulate::Avg))),
+    function("inc_min", 1, 1, Kind::Analytic(Analytic::Running(Accumulate::Min))),
+    function("inc_max", 1, 1, Kind::Analytic(Analytic::Running(Accumulate::Max))),
+    function("inc_collect", 1, 1, Kind::Analytic(Analytic::Collect)),
+    derived("inc_last_value", 2, Derived::RunningLast),
+    derived("inc_merge_agg", 1, Derived::RunningMerge),
+    derived("last_hit_count", 0, Derived::LastHit(Hit::Count)),
+    derived("last_hit_time", 0, Derived::LastHit(Hit::Time)),
+    derived("last_agg_hit_count", 0, Derived::LastResultHit(Hit::Count)),
+    derived("last_agg_hit_time", 0, Derived::LastResultHit(Hit::Time)),
+    derived("row_number", 0, Derived::RowNumber),
     aggregate("count", 1, Aggregate::Count),
     aggregate("count_if", 1, Aggregate::CountIf),
     aggregate("sum", 1, Aggregate::Sum),
@@ -191,6 +372,8 @@ pub static FUNCTIONS: &[Function] = &[
     aggregate("median", 1, Aggregate::Percentile(0.5)),
     function("last_value", 1, 2, Kind::Tuned(Tuned::LastValue)),
     function("percentile_cont", 2, 2, Kind::Tuned(Tuned::PercentileCont)),
+    derived("percentile_disc", 2, Derived::PercentileDisc),
+    derived("deduplicate", 2, Derived::Deduplicate),
     function("percentile_linear_histogram", 6, 6, Kind::Tuned(Tuned::Histogram)),
     function("approx_count_distinct", 2, 2, Kind::Tuned(Tuned::Distinct)),
     function("approx_quantile", 3, 3, Kind::Tuned(Tuned::Quantile)),
@@ -199,7 +382,7 @@ pub static FUNCTIONS: &[Function] = &[
     function("time_avg", 1, 1, Kind::OverTime(OverTime::TimeAvg)),
     function("integral", 2, 2, Kind::OverTime(OverTime::Integral)),
     function("increase", 1, 3, Kind::OverTime(OverTime::Increase)),
-    flat(strict("abs", 1, 1, math::abs)),
+    flat(strict("abs", 1, 1, math::abs)).gives(Gives::SameType),
     flat(strict("round", 1, 2, math::round)),
     flat(strict("trunc", 2, 2, math::round)),
     flat(strict("floor", 1, 1, |values, _| math::to_whole(values, f64::floor))),
@@ -211,13 +394,18 @@ pub static FUNCTIONS: &[Function] = &[
     flat(strict("ln", 1, 1, |values, _| Ok(Value::float(math::not_negative(&values[0])?.ln())))),
     flat(strict("log", 1, 2, math::log)),
     flat(strict("mod", 2, 2, math::modulo)),
-    flat(strict("sign", 1, 1, math::sign)),
+    flat(strict("sign", 1, 1, math::sign)).gives(Gives::Int),
     flat(strict("pi", 0, 0, |_, _| Ok(Value::float(std::f64::consts::PI)))),
-    flat(strict("bitand", 2, 2, |values, _| math::of_bits(values, |left, right| left & right))),
-    flat(strict("bitor", 2, 2, |values, _| math::of_bits(values, |left, right| left | right))),
-    flat(strict("bitxor", 2, 2, |values, _| math::of_bits(values, |left, right| left ^ right))),
-    flat(strict("bitnot", 1, 1, math::bitnot)),
+    flat(strict("bitand", 2, 2, |values, _| math::of_bits(values, |left, right| left & right)))
+        .gives(Gives::Int),
+    flat(strict("bitor", 2, 2, |values, _| math::of_bits(values, |left, right| left | right)))
+        .gives(Gives::Int),
+    flat(strict("bitxor", 2, 2, |values, _| math::of_bits(values, |left, right| left ^ right)))
+        .gives(Gives::Int),
+    flat(strict("bitnot", 1, 1, math::bitnot)).gives(Gives::Int),
     flat(strict("atan2", 2, 2, |values, _| math::of_two(values, f64::atan2))),
+    flat(lenient("greatest", 1, ANY, |values, _| collection::extreme_argument(values, std::cmp::max))),
+    flat(lenient("least", 1, ANY, |values, _| collection::extreme_argument(values, std::cmp::min))),
     float("exp", f64::exp),
     float("sin", f64::sin),
     float("cos", f64::cos),
@@ -240,85 +428,150 @@ pub static FUNCTIONS: &[Function] = &[
     strict("rtrim", 1, 1, |values, scratch| text::part(values, scratch, str::trim_end)),
     strict("lpad", 2, 2, |values, scratch| text::pad(values, scratch, true)),
     strict("rpad", 2, 2, |values, scratch| text::pad(values, scratch, false)),
-    flat(lenient("length", 1, 1, text::length)),
+    flat(lenient("length", 1, 1, text::length)).gives(Gives::Size),
     strict("substring", 2, 3, text::substring),
-    lenient("indexof", 2, 2, text::index_of),
+    lenient("indexof", 2, 2, text::index_of).gives(Gives::Int),
     lenient("startswith", 2, 2, |values, _| text::has(values, |text, part| text.starts_with(part))),
     lenient("endswith", 2, 2, |values, _| text::has(values, |text, part| text.ends_with(part))),
     strict("split_value", 3, 3, text::split_value),
-    function("regexp_matches", 2, 2, Kind::Regex(pattern::matches)),
+    lenient("numbytes", 1, 1, text::byte_length).gives(Gives::Int),
+    strict("reverse", 1, 1, text::reverse),
+    strict("chr", 1, 1, text::character),
+    function("regexp_matches", 2, 2, Kind::Regex(pattern::matches)).gives(Gives::Truth),
     function("regexp_replace", 3, 3, Kind::Regex(pattern::replace)),
     function("regexp_substr", 2, 2, Kind::Regex(pattern::first_match)),
-    strict("format", 2, 3, text::format),
+    strict("format", 2, 3, text::format).warns(2, |name| text::locale(name).map(drop)),
     context("cast", 2, 2, Context::Cast),
     flat(lenient("isnull", 1, 1, |values, _| Ok(Value::Bool(values[0].is_null())))),
     context("coalesce", 1, ANY, Context::Coalesce),
     strict("to_json", 1, 1, convert::to_json),
     strict("parse_json", 1, 1, convert::parse_json),
-    strict("hex2dec", 1, 1, convert::hex_to_decimal),
+    strict("hex2dec", 1, 1, convert::hex_to_decimal).gives(Gives::Int),
     strict("dec2hex", 1, 1, convert::decimal_to_hex),
-    flat(lenient("cardinality", 1, 1, collection::cardinality)),
+    strict("conv", 3, 3, convert::change_base),
+    flat(lenient("bypass", 1, ANY, |values, _| Ok(values[0].clone()))),
+    strict("encode", 2, 2, bytes::encode).checks(1, bytes::scheme),
+    strict("decode", 2, 2, bytes::decode).checks(1, bytes::scheme),
+    strict("from_base64", 1, 1, bytes::from_base64),
+    flat(strict("unpack", 3, 3, bytes::unpack)).checks(2, |name| bytes::Packing::named(name).map(drop)),
+    strict("crc32", 1, 1, bytes::crc32),
+    strict("md5", 1, 1, bytes::hash::<md5::Md5>),
+    strict("sha1", 1, 1, bytes::hash::<sha1::Sha1>),
+    strict("sha256", 1, 1, bytes::hash::<sha2::Sha256>),
+    strict("sha384", 1, 1, bytes::hash::<sha2::Sha384>),
+    strict("sha512", 1, 1, bytes::hash::<sha2::Sha512>),
+    flat(lenient("cardinality", 1, 1, collection::cardinality)).gives(Gives::Size),
     strict("element_at", 2, 2, |values, _| element(&values[0], &values[1]).cloned()),
     lenient("array_create", 0, ANY, |values, scratch| scratch.keep(values.iter().cloned().collect())),
     lenient("array_contains", 2, 2, collection::contains),
-    strict("array_max", 1, 1, |values, _| collection::extreme(values, std::cmp::max)),
-    strict("array_min", 1, 1, |values, _| collection::extreme(values, std::cmp::min)),
+    strict("array_max", 1, 1, |values, _| collection::extreme_element(values, std::cmp::max)),
+    strict("array_min", 1, 1, |values, _| collection::extreme_element(values, std::cmp::min)),
     lenient("array_join", 2, 3, collection::join),
-    lenient("object_construct", 0, ANY, collection::construct),
-    strict("object_concat", 2, ANY, |values, scratch| collection::merge(values, scratch)),
-    strict("object_pick", 2, ANY, |values, scratch| collection::select(values, scratch, true)),
-    strict("erase", 2, ANY, |values, scratch| collection::select(values, scratch, false)),
-    strict("keys", 1, 1, collection::keys),
+    flat(lenient("array_cardinality", 1, 1, array::count_present)).gives(Gives::Int),
+    flat(lenient("array_position", 2, 2, array::first_position)).gives(Gives::Int),
+    flat(lenient("array_last_position", 2, 2, array::last_position)).gives(Gives::Int),
+    lenient("array_positions", 2, 2, array::positions),
+    flat(strict("array_avg", 1, 1, array::average)),
+    lenient("array_remove", 2, 2, array::remove),
+    strict("array_contains_any", 2, 2, array::contains_any).gives(Gives::Truth),
+    strict("array_intersect", 2, 2, array::intersect),
+    lenient("array_union", 2, 2, array::union),
+    lenient("array_except", 2, 2, array::except),
+    strict("array_distinct", 1, 1, array::union),
+    lenient("array_concat", 1, ANY, array::concat),
+    strict("array_flatten", 1, 1, array::flatten),
+    strict("array_sort", 1, 1, array::sort),
+    derived("array_shuffle", 1, Derived::Shuffle),
+    strict("array_map", 2, 2, array::map).checks(0, |name| array::mapper(name).map(drop)),
+    strict("repeat", 2, 2, array::repeat),
+    strict("sequence", 2, 3, array::sequence),
+    Function { arity: Arity::Pairs, ..lenient("object_construct", 0, 0, object::construct) },
+    strict("object_concat", 2, ANY, |values, scratch| object::merge(values, scratch)),
+    strict("object_pick", 2, ANY, object::pick),
+    strict("erase", 2, ANY, object::erase),
+    strict("keys", 1, 1, object::keys),
+    strict("values", 1, 1, object::values),
+    strict("items", 1, 1, object::items),
+    strict("object", 2, 2, object::of_keys_and_values),
+    strict("zip", 1, 1, object::zip),
+    flat(lenient("object_size", 1, 1, object::size)).gives(Gives::Int),
+    strict("obj_to_kvpair_array", 1, 1, object::entries),
+    strict("kvpair_array_to_obj", 1, 1, object::of_entries),
+    of_path("json_path_query", json_path::query),
+    of_path("json_path_query_first", json_path::query_first),
+    of_path("json_path_exists", json_path::exists).gives(Gives::Truth),
+    derived("extract", 1, Derived::Extract),
     context("unnest", 1, 1, Context::Unnest),
     flat(strict("tstamp", 0, 0, |_, scratch| Ok(Value::int(scratch.wall_ms())))),
     strict("now", 0, 1, |values, scratch| time::clock(values, scratch, "yyyy-MM-dd HH:mm:ss")),
     strict("current_timestamp", 0, 1, |values, scratch| time::clock(values, scratch, "yyyy-MM-dd HH:mm:ss")),
+    strict("local_time", 0, 1, |values, scratch| time::clock(values, scratch, "yyyy-MM-dd HH:mm:ss")),
+    strict("local_timestamp", 0, 1, |values, scratch| time::clock(values, scratch, "yyyy-MM-dd HH:mm:ss")),
     strict("current_date", 0, 0, |values, scratch| time::clock(values, scratch, "yyyy-MM-dd")),
     strict("cur_date", 0, 0, |values, scratch| time::clock(values, scratch, "yyyy-MM-dd")),
     strict("current_time", 0, 1, |values, scratch| time::clock(values, scratch, "HH:mm:ss")),
     strict("cur_time", 0, 1, |values, scratch| time::clock(values, scratch, "HH:mm:ss")),
-    strict("format_time", 2, 3, time::format_time),
+    strict("format_time", 2, 3, time::format_time).zoned(),
     strict("from_unix_time", 1, 1, time::from_unix_time),
+    strict("from_days", 1, 1, time::from_days),
+    strict("convert_tz", 2, 2, time::in_zone)
+        .gives(Gives::ZonedTime)
+        .checks(1, |name| time::zone(name).map(drop)),
+    strict("date_calc", 2, 3, time::shifted).zoned().checks(1, |text| time::duration(text).map(drop)),
+    strict("date_diff", 2, 2, time::difference),
     strict("to_seconds", 1, 1, |values, _| Ok(Value::int(time::instant(&values[0])?.div_euclid(1000)))),
-    strict("year", 1, 2, |values, _| time::part(values, |time| time.year().into())),
-    strict("month", 1, 2, |values, _| time::part(values, |time| time.month().into())),
-    strict("day", 1, 2, |values, _| time::part(values, |time| time.day().into())),
-    strict("day_of_month", 1, 2, |values, _| time::part(values, |time| time.day().into())),
+    strict("year", 1, 2, |values, _| time::part(values, |time| time.year().into())).zoned().gives(Gives::Int),
+    strict("month", 1, 2, |values, _| time::part(values, |time| time.month().into()))
+        .zoned()
+        .gives(Gives::Int),
+    strict("day", 1, 2, |values, _| time::part(values, |time| time.day().into())).zoned().gives(Gives::Int),
+    strict("day_of_month", 1, 2, |values, _| time::part(values, |time| time.day().into()))
+        .zoned()
+        .gives(Gives::Int),
     strict("day_of_week", 1, 2, |values, _| {
         time::part(values, |time| time.weekday().to_sunday_zero_offset().into())
-    }),
-    strict("day_of_year", 1, 2, |values, _| time::part(values, |time| time.day_of_year().into())),
-    strict("hour", 1, 2, |values, _| time::part(values, |time| time.hour().into())),
-    strict("minute", 1, 2, |values, _| time::part(values, |time| time.minute().into())),
-    strict("second", 1, 2, |values, _| time::part(values, |time| time.second().into())),
-    strict("microsecond", 1, 2, |values, _| time::part(values, |time| time.subsec_nanosecond() / 1000)),
-    strict("day_name", 1, 2, |values, scratch| time::named_part(values, scratch, "EEEE")),
-    strict("month_name", 1, 2, |values, scratch| time::named_part(values, scratch, "MMMM")),
-    strict("last_day", 1, 2, time::last_day),
+    })
+    .zoned()
+    .gives(Gives::Int),
+    strict("day_of_year", 1, 2, |values, _| time::part(values, |time| time.day_of_year().into()))
+        .zoned()
+        .gives(Gives::Int),
+    strict("hour", 1, 2, |values, _| time::part(values, |time| time.hour().into())).zoned().gives(Gives::Int),
+    strict("minute", 1, 2, |values, _| time::part(values, |time| time.minute().into()))
+        .zoned()
+        .gives(Gives::Int),
+    strict("second", 1, 2, |values, _| time::part(values, |time| time.second().into()))
+        .zoned()
+        .gives(Gives::Int),
+    strict("microsecond", 1, 2, |values, _| time::part(values, |time| time.subsec_nanosecond() / 1000))
+        .zoned()
+        .gives(Gives::Int),
+    strict("day_name", 1, 2, |values, scratch| time::named_part(values, scratch, "EEEE")).zoned(),
+    strict("month_name", 1, 2, |values, scratch| time::named_part(values, scratch, "MMMM")).zoned(),
+    strict("last_day", 1, 2, time::last_day).zoned(),
     context("event_time", 0, 0, Context::EventTime),
     context("window_start", 0, 0, Context::WindowStart),
     context("window_end", 0, 0, Context::WindowEnd),
+    derived("window_trigger", 0, Derived::WindowTrigger),
     context("current_row", 1, 1, Context::CurrentRow),
     context("meta", 1, 1, Context::Meta),
     context("mqtt", 1, 1, Context::Meta),
     context("rule_id", 0, 0, Context::RuleId),
+    derived("rule_start", 0, Derived::RuleStart),
     context("newuuid", 0, 0, Context::Uuid),
     context("rollup", 2, ANY, Context::Rollup),
     context("threshold", 2, 2, Context::Threshold),
 ];
 
-/// Turns the layers that `merge_agg` has kept into one object. SQL cannot name it.
-pub static MERGE_LAYERS: Function = strict("merge_agg", 1, 1, collection::merge_layers);
-
-/// Functions of eKuiper that weir refuses by name.
-pub const UNSUPPORTED: &str = "array_cardinality array_concat array_contains_any array_distinct array_except \
-    array_flatten array_intersect array_last_position array_map array_position array_remove array_shuffle array_sort \
-    array_union bypass chr compress conv convert_tz crc32 date_calc date_diff decode decompress dedup_trigger \
-    deduplicate delay encode extract from_days get_keyed_state inc_avg inc_collect inc_count inc_last_value inc_max \
-    inc_merge_agg inc_min inc_sum items json_path_exists json_path_query json_path_query_first kvpair_array_to_obj \
-    last_agg_hit_count last_agg_hit_time last_hit_count last_hit_time local_time local_timestamp md5 numbytes \
-    obj_to_kvpair_array object object_size percentile_disc props repeat reverse row_number rule_start sequence sha1 \
-    sha256 sha384 sha512 values window_trigger zip";
+/// Functions of eKuiper that weir refuses by name, each with what to use instead.
+pub const UNSUPPORTED: [(&str, &str); 6] = [
+    ("compress", "weir's SQL has no compression"),
+    ("decompress", "weir's SQL has no compression"),
+    ("get_keyed_state", "it reads eKuiper's store; keep the values in a table"),
+    ("props", "it reads eKuiper's settings; write the value into the query"),
+    ("delay", "sleeping would hold up every rule; SlidingWindow(ss, 0, n) gives a result n seconds later"),
+    ("dedup_trigger", "to hold a trigger off, compare its time with last_hit_time()"),
+];
 
 pub fn find(name: &str) -> Option<&'static Function> {
     FUNCTIONS.iter().find(|function| function.name == name)

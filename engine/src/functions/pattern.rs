@@ -2,9 +2,10 @@
 //!
 //! Work is counted in steps, from the pattern and the text alone, so a replay fails the same rows.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
-use regex_lite::{Regex, RegexBuilder};
+use regex_lite::{Captures, Regex, RegexBuilder};
 
 use super::text::text_of;
 use super::{Fault, Outcome, Scratch};
@@ -15,7 +16,8 @@ const SMALLEST_BYTES: usize = 512;
 const LARGEST_BYTES: usize = 32 << 10;
 /// What regex-lite takes for one state. A search may try each state at each byte.
 const STATE_BYTES: usize = 32;
-/// Parsing takes over a hundred times a pattern's length, before its size is known.
+/// What parsing takes, before a pattern's size is known.
+const PARSING_BYTES_A_BYTE: usize = 128;
 const MAX_COMPUTED_LENGTH: usize = 1024;
 
 /// The steps that one call may take. They grow with its text, so that a message of many short rows
@@ -91,35 +93,68 @@ impl Pattern {
         self.compiled_bytes / STATE_BYTES
     }
 
-    /// How far past its match a search may read in this text, for the next to read again.
+    /// Whether a search can read far past its match, for the next to read the same text again.
     ///
-    /// A search goes on while a branch that it prefers can still match. `<[^>]*>|<` reads to the end
-    /// of `<<<<` for each `<`. A branch passes each repeated item once, and gets no further in it
-    /// than the text's longest run of that item.
-    fn overshoot(&self, text: &str) -> usize {
-        /// An escape, a class or a character, and after it any repeat with no upper bound.
-        static ITEM: LazyLock<Regex> = LazyLock::new(|| {
-            let item = r"\\[xuU]\{\w*\}|\\x..|\\u.{4}|\\U.{8}|\\.|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]])*\]|.";
-            Regex::new(&format!(r"(?s)({item})([*+]|\{{\s*\d+\s*,\s*\}})?")).expect("it is valid")
-        });
+    /// A search goes on while a branch that it prefers can still match: `<[^>]*>|<` reads to the end
+    /// of `<<<<` for each `<`. With no branches, a repeated item that could pass a later match would
+    /// have taken that match itself.
+    fn can_overshoot(&self) -> bool {
+        let marks = ["|", ")?", ")*", ")+", "){"];
         let pattern = self.regex.as_str();
-        let has_branches = ["|", ")?", ")*", ")+", "){"].iter().any(|mark| pattern.contains(mark));
-        // Flags can change what an item takes, and where it ends.
-        if pattern.replace("(?:", "").replace("(?i)", "").replace("(?P", "").contains("(?") {
-            return if has_branches { text.len() } else { 0 };
-        }
-        if !has_branches {
-            // A repeated item that could pass a later match would have taken that match itself.
-            return 0;
-        }
-        let mut bytes = self.states();
-        for repeated in ITEM.captures_iter(pattern).filter(|item| item.get(2).is_some()) {
-            // A repeated group shows here as `)`, which does not compile.
-            let Ok(run) = Regex::new(&format!("(?:{0}|(?i:{0}))+", &repeated[1])) else { return text.len() };
-            bytes += run.find_iter(text).map(|found| found.len()).max().unwrap_or(0);
-        }
-        bytes
+        marks.iter().any(|mark| pattern.contains(mark)) || self.ignores_spaces()
     }
+
+    fn ignores_spaces(&self) -> bool {
+        let mut groups = self.regex.as_str().split("(?").skip(1);
+        groups.any(|group| group.chars().take_while(char::is_ascii_alphabetic).any(|flag| flag == 'x'))
+    }
+
+    /// The same pattern, but each of its items also matches at the end of the text. On a text that is
+    /// cut short, its match reaches the cut only if the true search reads that far.
+    fn probe(&self, scratch: &Scratch) -> Option<Regex> {
+        /// The start of a group, other syntax, or else an item: an escape, a class or a character.
+        static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+            let syntax = r"\(\?[a-zA-Z-]*[:)]|[)|*+?]|\{[^}]*\}";
+            let escape = r"\\[xuU]\{\w*\}|\\b\{[a-z-]+\}|\\x..|\\u.{4}|\\U.{8}|\\.";
+            let class = r"\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]])*\]";
+            Regex::new(&format!(r"(?s)({syntax})|(\((?:\?P?<[^>]*>)?)|{escape}|{class}|."))
+                .expect("it is valid")
+        });
+        if self.ignores_spaces() {
+            return None;
+        }
+        let probe = TOKEN.replace_all(self.regex.as_str(), |token: &Captures| {
+            if token.get(1).is_some() {
+                token[0].to_owned()
+            } else if token.get(2).is_some() {
+                "(?:".to_owned()
+            } else {
+                format!(r"(?:{}|\z)", &token[0])
+            }
+        });
+        let compiled_bytes = 8 * self.compiled_bytes;
+        scratch.check_room(PARSING_BYTES_A_BYTE * probe.len() + 4 * compiled_bytes).ok()?;
+        RegexBuilder::new(&probe).size_limit(compiled_bytes).build().ok()
+    }
+}
+
+/// About how many bytes past its match a search has read. `search` runs from its start to the match's end.
+fn overshoot_bytes(probe: &Regex, text: &str, search: Range<usize>) -> usize {
+    let mut read = 0;
+    // The first try is as long as the search, so that all the tries together are linear in what it read.
+    let mut ahead = search.len().max(2);
+    while search.end + read < text.len() {
+        let mut cut = text.len().min(search.end + ahead);
+        while !text.is_char_boundary(cut) {
+            cut += 1;
+        }
+        if probe.find_at(&text[..cut], search.start).is_some_and(|found| found.end() < cut) {
+            break;
+        }
+        read = cut - search.end;
+        ahead *= 2;
+    }
+    read
 }
 
 impl PartialEq for Pattern {
@@ -148,15 +183,19 @@ pub fn replace(pattern: &Pattern, values: &[Value], scratch: &Scratch) -> Outcom
     let template = text_of(&values[2])?;
     let references = template.matches('$').count();
     let mut allowance = pattern.start(&text)?;
-    let mut overshoot = 0;
+    let can_overshoot = pattern.can_overshoot();
+    let mut probe = None;
     let mut replaced = String::new();
     let mut done = 0;
     for (searches, captures) in pattern.regex.captures_iter(&text).enumerate() {
         let found = captures.get(0).expect("group 0 is the match").range();
-        if searches == FREE_SEARCHES {
-            overshoot = pattern.overshoot(&text);
+        let mut read_again = 0;
+        if can_overshoot && searches >= FREE_SEARCHES {
+            read_again = match probe.get_or_insert_with(|| pattern.probe(scratch)) {
+                Some(probe) => overshoot_bytes(probe, &text, done..found.end),
+                None => text.len() - found.end,
+            };
         }
-        let read_again = overshoot.min(text.len() - found.end);
         allowance.spend(read_again.saturating_mul(pattern.states()).saturating_add(template.len()))?;
         // Twice, because the finished text is a copy of the buffer.
         let most_bytes = references.saturating_mul(found.len()).saturating_add(template.len());
@@ -218,6 +257,11 @@ mod tests {
             ("a  ,", r"\s+|,", "a"),
             ("a 1.5", r"\d+(\.\d+)?", "a "),
             ("a ", r"\s+", "a"),
+            ("abb", "(ab)+", "b"),
+            ("host 10.0.0.1, ", r"(\d+\.)+\d+", "host , "),
+            ("one two; ", r"(?P<word>\w+ ?)+", "; "),
+            ("ü\r\n\n", r"(\r?\n)+", "ü"),
+            ("A1,b2;", r"(?is)\b(?:[a-z]\d{1,2},?)*;|\x{41}", ""),
         ] {
             assert_eq!(replaced(&unit.repeat(3000), pattern, ""), Ok(left.repeat(3000)), "{pattern}");
         }

@@ -11,7 +11,7 @@ pub fn text_of(value: &Value) -> Outcome<Cow<'_, str>> {
     }
 }
 
-fn count(value: &Value) -> Outcome<usize> {
+pub fn count(value: &Value) -> Outcome<usize> {
     let whole = value.need_whole()?;
     if whole < 0 {
         Err(Fault::expected("zero or more", value))
@@ -87,16 +87,65 @@ pub fn split_value(values: &[Value], scratch: &Scratch) -> Outcome {
     scratch.keep(parts.nth(index).map(Value::text).unwrap_or_default())
 }
 
+pub fn byte_length(values: &[Value], _: &Scratch) -> Outcome {
+    let bytes = if values[0].is_null() { 0 } else { text_of(&values[0])?.len() };
+    Ok(Value::int(bytes as u64))
+}
+
+pub fn reverse(values: &[Value], scratch: &Scratch) -> Outcome {
+    let text = text_of(&values[0])?;
+    scratch.text(|out| text.chars().rev().try_for_each(|letter| out.write_char(letter)))
+}
+
+/// The character with this code. One character stands for itself.
+pub fn character(values: &[Value], scratch: &Scratch) -> Outcome {
+    let letter = match &values[0] {
+        Value::Text(text) => text.parse().ok(),
+        code => code.need_whole()?.try_into().ok().and_then(char::from_u32),
+    };
+    let letter = letter.ok_or_else(|| Fault::expected("the code of a character", &values[0]))?;
+    scratch.text(|out| out.write_char(letter))
+}
+
+/// The separators that some countries write in a number.
+pub struct Locale {
+    names: &'static str,
+    thousands: &'static str,
+    point: &'static str,
+}
+
+static PLAIN: Locale = Locale { names: "", thousands: "", point: "." };
+
+static LOCALES: [Locale; 3] = [
+    Locale {
+        names: "en_US en_GB en_AU en_CA en_NZ en_PH es_MX es_US he_IL ja_JP ko_KR ms_MY th_TH zh_CN zh_HK zh_TW",
+        thousands: ",",
+        point: ".",
+    },
+    Locale {
+        names: "de_DE de_BE de_LU da_DK el_GR es_ES es_AR es_CL es_CO id_ID it_IT nl_NL nl_BE pt_BR ro_RO tr_TR vi_VN",
+        thousands: ".",
+        point: ",",
+    },
+    Locale {
+        names: "fr_FR fr_CA cs_CZ fi_FI hu_HU nb_NO pl_PL pt_PT ru_RU sk_SK sv_SE uk_UA",
+        thousands: "\u{a0}",
+        point: ",",
+    },
+];
+
+pub fn locale(name: &Value) -> Outcome<&'static Locale> {
+    let wanted = smol_str::StrExt::replace_smolstr(name.need_text()?, "-", "_");
+    let found = LOCALES
+        .iter()
+        .find(|locale| locale.names.split(' ').any(|known| known.eq_ignore_ascii_case(&wanted)));
+    found.ok_or_else(|| Fault::expected("a locale such as en_US or de_DE", name))
+}
+
 /// A number with a fixed count of decimals and, given a locale, with its separators.
 pub fn format(values: &[Value], scratch: &Scratch) -> Outcome {
     let (number, places) = (values[0].need_number()?, count(&values[1])?.min(340));
-    let (thousands, point) = match values.get(2).map(Value::need_text).transpose()? {
-        None => ("", "."),
-        Some("en_US" | "en_GB" | "zh_CN" | "ja_JP") => (",", "."),
-        Some("de_DE" | "es_ES" | "it_IT" | "nl_NL" | "pt_BR") => (".", ","),
-        Some("fr_FR") => ("\u{a0}", ","),
-        Some(_) => return Err(Fault::expected("a locale such as en_US or de_DE", &values[2])),
-    };
+    let Locale { thousands, point, .. } = values.get(2).map_or(Ok(&PLAIN), locale)?;
     let plain = scratch.text(|out| match number.integer() {
         Some(integer) => write!(out, "{integer}.{:0>places$}", ""),
         None => write!(out, "{:.places$}", number.to_f64()),

@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 
 use jiff::tz::TimeZone;
-use jiff::{Timestamp, ZonedDateTime};
+use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 
 use super::{Fault, Outcome, Scratch};
 use crate::time::{TimeFormat, parse_zone};
@@ -15,11 +15,12 @@ pub fn instant(value: &Value) -> Outcome<i64> {
         .ok_or_else(|| Fault::expected("epoch milliseconds or an ISO 8601 time", value))
 }
 
-fn local(time: &Value, zone: Option<&Value>) -> Outcome<ZonedDateTime> {
-    let zone = match zone {
-        Some(name) => parse_zone(name.need_text()?).ok_or_else(|| Fault::expected("a time zone", name))?,
-        None => TimeZone::UTC,
-    };
+pub fn zone(name: &Value) -> Outcome<TimeZone> {
+    parse_zone(name.need_text()?).ok_or_else(|| Fault::expected("a time zone", name))
+}
+
+fn local(time: &Value, zone_name: Option<&Value>) -> Outcome<ZonedDateTime> {
+    let zone = zone_name.map_or(Ok(TimeZone::UTC), zone)?;
     Ok(Timestamp::from_millisecond(instant(time)?).map_err(Fault::new)?.to_zoned_datetime(zone))
 }
 
@@ -44,6 +45,35 @@ pub fn format_time(values: &[Value], scratch: &Scratch) -> Outcome {
 
 pub fn from_unix_time(values: &[Value], scratch: &Scratch) -> Outcome {
     named_part(&[Value::float(values[0].need_number()?.to_f64() * 1e3)], scratch, "yyyy-MM-dd HH:mm:ss")
+}
+
+/// ISO 8601 text with the zone's offset.
+pub fn in_zone(values: &[Value], scratch: &Scratch) -> Outcome {
+    let time = local(&values[0], values.get(1))?;
+    scratch.text(|out| write!(out, "{}", time.timestamp().display_with_offset(time.offset())))
+}
+
+/// Day 1 is 1 January 1970, and day 0 is no date.
+pub fn from_days(values: &[Value], scratch: &Scratch) -> Outcome {
+    match values[0].need_whole()? {
+        0 => Ok(Value::Null),
+        days => named_part(&[Value::int((days - 1) * 86_400_000)], scratch, "yyyy-MM-dd"),
+    }
+}
+
+pub fn duration(text: &Value) -> Outcome<SignedDuration> {
+    text.need_text()?.parse().map_err(|_| Fault::expected("a duration such as '90s' or '-1h30m'", text))
+}
+
+pub fn shifted(values: &[Value], scratch: &Scratch) -> Outcome {
+    let time = local(&values[0], values.get(2))?.checked_add(duration(&values[1])?).map_err(Fault::new)?;
+    scratch.text(|out| write_time(out, &time, "yyyy-MM-dd HH:mm:ss"))
+}
+
+/// In nanoseconds, which is how eKuiper writes a duration.
+pub fn difference(values: &[Value], _: &Scratch) -> Outcome {
+    let ms = instant(&values[1])? - instant(&values[0])?;
+    Ok(Value::exact(i128::from(ms) * 1_000_000))
 }
 
 /// The wall clock, with as many decimals of a second as the argument asks for.
@@ -72,6 +102,9 @@ fn write_time(out: &mut dyn Write, time: &ZonedDateTime, mut pattern: &str) -> f
             _ => {
                 let after = rest.trim_start_matches(letter);
                 write_field(out, time, letter, &pattern[..pattern.len() - after.len()])?;
+                if letter == 's' && after.starts_with('S') {
+                    out.write_char('.')?;
+                }
                 after
             }
         };

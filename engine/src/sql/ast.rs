@@ -65,6 +65,8 @@ pub enum Node {
     Name(Text),
     /// The operands are the replacements, one for each name in `replace`.
     Star {
+        /// What stands before `.*`: a stream's name, or an object.
+        of: Option<Box<Expr>>,
         except: Vec<Text>,
         replace: Vec<Text>,
     },
@@ -145,6 +147,8 @@ pub struct Call {
 pub struct Over {
     pub span: Span,
     pub partition: Vec<Expr>,
+    /// True for descending.
+    pub order: Vec<(Expr, bool)>,
     pub when: Option<Expr>,
     pub until: Option<Expr>,
     pub range: Option<Period>,
@@ -152,23 +156,8 @@ pub struct Over {
 
 impl Over {
     pub fn expressions(&self) -> impl Iterator<Item = &Expr> {
-        self.partition.iter().chain(&self.when).chain(&self.until)
-    }
-}
-
-impl Expr {
-    /// Calls `visit` with every bare name in the expression.
-    pub fn names<'a>(&'a self, visit: &mut impl FnMut(&'a Text)) {
-        match &self.node {
-            Node::Name(name) => visit(name),
-            // The argument of these is a key of the metadata, not a column.
-            Node::Call(call) if ["meta", "mqtt"].contains(&call.name.text.as_str()) => return,
-            Node::Call(call) => {
-                call.over.iter().flat_map(Over::expressions).for_each(|expr| expr.names(visit))
-            }
-            _ => {}
-        }
-        self.operands.iter().for_each(|operand| operand.names(visit));
+        let order = self.order.iter().map(|(key, _)| key);
+        self.partition.iter().chain(order).chain(&self.when).chain(&self.until)
     }
 }
 

@@ -39,12 +39,16 @@ impl Parser<'_> {
     /// An expression, or a `*` as SELECT and some functions take it.
     pub fn argument(&mut self) -> Result<Expr> {
         let start = self.span().start;
-        if self.is_at(1, ".") && self.is_at(2, "*") {
-            self.name("a stream")?;
-            self.advance();
-        }
+        let mut of = None;
         if !self.take("*") {
-            return self.expression();
+            let expr = self.expression()?;
+            let is_accessed = !matches!(expr.node, Node::Operator(operator) if operator != Operator::Index);
+            if !is_accessed || !self.is_at_members() {
+                return Ok(expr);
+            }
+            self.advance();
+            self.advance();
+            of = Some(Box::new(expr));
         }
         let (mut except, mut replacements) = (Vec::new(), Vec::new());
         loop {
@@ -57,9 +61,13 @@ impl Parser<'_> {
             } else {
                 let (replace, operands) =
                     replacements.into_iter().map(|(name, expr)| (name.text, expr)).unzip();
-                return self.build(start, Node::Star { except, replace }, operands);
+                return self.build(start, Node::Star { of, except, replace }, operands);
             }
         }
+    }
+
+    fn is_at_members(&self) -> bool {
+        (self.is_at(0, ".") || self.is_at(0, "->")) && self.is_at(1, "*")
     }
 
     fn replacement(&mut self) -> Result<(Name, Expr)> {
@@ -70,7 +78,8 @@ impl Parser<'_> {
 
     fn build(&self, start: usize, node: Node, operands: Vec<Expr>) -> Result<Expr> {
         let over = if let Node::Call(call) = &node { call.over.as_ref() } else { None };
-        let below = operands.iter().chain(over.into_iter().flat_map(Over::expressions));
+        let object = if let Node::Star { of, .. } = &node { of.as_deref() } else { None };
+        let below = operands.iter().chain(object).chain(over.into_iter().flat_map(Over::expressions));
         let (height, span) = (1 + below.map(|expr| expr.height).max().unwrap_or(0), self.span_from(start));
         if height > MAX_HEIGHT {
             return Err(SqlError::new(
@@ -158,7 +167,7 @@ impl Parser<'_> {
     fn accessed(&mut self) -> Result<Expr> {
         let start = self.span().start;
         let mut expr = self.primary()?;
-        loop {
+        while !self.is_at_members() {
             let arrow = self.take("->");
             expr = if arrow || self.take(".") {
                 let name = self.any_name("a key")?.text;
@@ -176,9 +185,10 @@ impl Parser<'_> {
                     operands,
                 )?
             } else {
-                return Ok(expr);
+                break;
             };
         }
+        Ok(expr)
     }
 
     fn primary(&mut self) -> Result<Expr> {
@@ -234,6 +244,15 @@ impl Parser<'_> {
         self.build(name.span.start, Node::Call(Call { name, over }.into()), arguments)
     }
 
+    /// Each key, and whether it descends.
+    pub fn order_by(&mut self) -> Result<Vec<(Expr, bool)>> {
+        if !self.take("ORDER") {
+            return Ok(Vec::new());
+        }
+        self.expect("BY")?;
+        self.list(|parser| Ok((parser.expression()?, !parser.take("ASC") && parser.take("DESC"))))
+    }
+
     pub fn over(&mut self) -> Result<Option<Over>> {
         let start = self.span().start;
         self.after("OVER", |parser| {
@@ -241,15 +260,19 @@ impl Parser<'_> {
             let partition = parser.after("PARTITION", |parser| {
                 parser.expect("BY").and_then(|()| parser.list(Self::expression))
             })?;
+            let order = parser.order_by()?;
             let (when, until) =
                 (parser.after("WHEN", Self::expression)?, parser.after("UNTIL", Self::expression)?);
             let range = parser.after("RANGE", Self::length)?;
             if !parser.take(")") {
-                return Err(parser.unexpected("PARTITION BY, WHEN, UNTIL, RANGE or `)`, in that order"));
+                return Err(
+                    parser.unexpected("PARTITION BY, ORDER BY, WHEN, UNTIL, RANGE or `)`, in that order")
+                );
             }
             Ok(Over {
                 span: parser.span_from(start),
                 partition: partition.unwrap_or_default(),
+                order,
                 when,
                 until,
                 range,

@@ -9,9 +9,14 @@ use weir_core::time::Period;
 use weir_core::window::Bounds;
 
 use super::ast::{Expr, From, Moving, Node, Over, Query, Window, WindowKind};
+use crate::value::Text;
 
 #[derive(Default)]
-pub struct NormalForm(Vec<u8>);
+pub struct NormalForm {
+    bytes: Vec<u8>,
+    /// The names of the stream of the query in hand. `name.*` is then the same as `*`.
+    qualifiers: Vec<Text>,
+}
 
 impl NormalForm {
     pub fn of(query: &Query) -> NormalForm {
@@ -22,7 +27,7 @@ impl NormalForm {
 
     /// Adds a fact. The planner adds those about a query's input.
     pub fn part(&mut self, label: &str, content: impl Serialize) {
-        postcard::to_io(&(label, content), &mut self.0).expect("a part is plain data");
+        postcard::to_io(&(label, content), &mut self.bytes).expect("a part is plain data");
     }
 
     pub fn period(&mut self, label: &str, period: Option<Period>) {
@@ -34,10 +39,13 @@ impl NormalForm {
     }
 
     pub fn fingerprint(&self) -> u64 {
-        weir_core::digest::of_bytes(&self.0)
+        weir_core::digest::of_bytes(&self.bytes)
     }
 
     fn query(&mut self, query: &Query) {
+        let stream = if let From::Stream(name) = &query.from { Some(name.text.clone()) } else { None };
+        let qualifiers = stream.into_iter().chain(query.from_alias.clone()).collect();
+        let outer_qualifiers = std::mem::replace(&mut self.qualifiers, qualifiers);
         for field in &query.fields {
             self.part("field", (field.alias.as_ref().map(|alias| &alias.text), field.invisible));
             self.expr(&field.expr);
@@ -61,6 +69,7 @@ impl NormalForm {
             self.expr(key);
         }
         self.part("limit", query.limit);
+        self.qualifiers = outer_qualifiers;
     }
 
     fn clause<'a>(&mut self, label: &str, exprs: impl IntoIterator<Item = &'a Expr>) {
@@ -74,7 +83,13 @@ impl NormalForm {
         match &expr.node {
             Node::Literal(value) => self.part("literal", value),
             Node::Name(name) => self.part("name", name),
-            Node::Star { except, replace } => self.part("star", (except, replace)),
+            Node::Star { of, except, replace } => {
+                self.part("star", (except, replace));
+                let is_stream =
+                    |of: &Expr| matches!(&of.node, Node::Name(name) if self.qualifiers.contains(name));
+                let object = of.as_deref().filter(|of| !is_stream(of));
+                self.clause("members of", object);
+            }
             Node::Key { name, arrow } => self.part("member", (name, arrow)),
             Node::Operator(operator) => self.part("operator", operator),
             Node::Call(call) => {
@@ -91,6 +106,10 @@ impl NormalForm {
     fn over(&mut self, over: Option<&Over>) {
         let Some(over) = over else { return };
         self.clause("partition", &over.partition);
+        for (key, is_descending) in &over.order {
+            self.part("numbered by", is_descending);
+            self.expr(key);
+        }
         self.clause("when", &over.when);
         self.clause("until", &over.until);
         self.period("range", over.range);

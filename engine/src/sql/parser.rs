@@ -165,23 +165,10 @@ impl<'a> Parser<'a> {
         let condition = self.after("WHERE", Self::expression)?;
         let (keys, window) = self.after("GROUP", Self::grouping)?.unwrap_or_default();
         let having = self.after("HAVING", Self::expression)?;
-        let order = self.after("ORDER", |parser| {
-            parser.expect("BY")?;
-            parser.list(|parser| Ok((parser.expression()?, !parser.take("ASC") && parser.take("DESC"))))
-        })?;
+        let order = self.order_by()?;
         let limit = self.after("LIMIT", |parser| parser.count("a number of rows"))?;
         self.refuse_joins()?;
-        Ok(Query {
-            fields,
-            from,
-            from_alias,
-            condition,
-            keys,
-            window,
-            having,
-            order: order.unwrap_or_default(),
-            limit,
-        })
+        Ok(Query { fields, from, from_alias, condition, keys, window, having, order, limit })
     }
 
     fn field(&mut self) -> Result<Field> {

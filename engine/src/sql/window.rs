@@ -114,7 +114,9 @@ impl Parser<'_> {
         let unit = NAMED_UNITS.into_iter().find(|(unit, _)| self.take(unit));
         let (_, unit) = unit.ok_or_else(|| self.unexpected("a time unit: ms, ss, mi, hh or dd"))?;
         self.expect(",")?;
-        let length_ms = self.size(unit, 1)?;
+        // A sliding window with a delay may look only ahead.
+        let looks_ahead = name == "SlidingWindow" && self.is_at(1, ",");
+        let length_ms = self.size(unit, if looks_ahead { 0 } else { 1 })?;
         let mut second = || self.expect(",").and_then(|()| self.size(unit, 1));
         Ok(match name {
             "TumblingWindow" => WindowKind::Hopping { length_ms, hop_ms: length_ms },
@@ -122,7 +124,7 @@ impl Parser<'_> {
             "SessionWindow" => WindowKind::Session { max_ms: length_ms, gap_ms: second()? },
             _ => WindowKind::Sliding {
                 length_ms,
-                delay_ms: self.after(",", |parser| parser.size(unit, 0))?.unwrap_or(0),
+                delay_ms: self.after(",", |parser| parser.size(unit, (length_ms == 0).into()))?.unwrap_or(0),
             },
         })
     }

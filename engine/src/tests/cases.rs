@@ -25,7 +25,7 @@ fn assert_case(case: &Json, mut got: Vec<Json>, restarts: Restarts) {
 
 #[test]
 fn sql_and_windows() {
-    for case in cases("sql").iter().chain(&cases("windows")).chain(&cases("time")) {
+    for case in cases("sql").iter().chain(&cases("windows")).chain(&cases("time")).chain(&cases("dialect")) {
         let (sql, time_field) = (case["sql"].as_str().unwrap(), case["time_field"].as_str());
         if case["error"] == true {
             let error = plan_query(sql, time_field, 0, 1 << 20).err();
@@ -74,7 +74,7 @@ fn rollups() {
 fn mistakes_are_refused_with_their_cause() {
     for (sql, cause) in [
         ("SELECT avgg(v) FROM s", "did you mean `avg`"),
-        ("SELECT md5(v) FROM s", "`md5` is not supported"),
+        ("SELECT compress(v, 'gzip') FROM s", "`compress` is not supported"),
         ("SELECT v FROM s LEFT JOIN t ON a = b", "JOIN is not supported"),
         ("SELECT v AS end FROM s", "backticks"),
         ("SELECT abs(v, 1) FROM s", "takes 1 argument, not 2"),

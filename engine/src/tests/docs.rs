@@ -10,7 +10,7 @@ fn page(name: &str) -> String {
 /// An example is a `sql` block with `-- in:` and `-- out:` lines. A column `ts` gives event time.
 #[test]
 fn queries_give_the_rows_shown() {
-    for name in ["sql", "windows", "time", "ekuiper"] {
+    for name in ["sql", "functions", "windows", "time", "ekuiper"] {
         let text = page(name);
         let blocks: Vec<_> =
             text.split("```sql\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
@@ -59,7 +59,7 @@ fn every_function_is_listed() {
             function.name
         );
     }
-    for name in UNSUPPORTED.split(' ') {
+    for (name, _) in UNSUPPORTED {
         assert!(
             ekuiper.contains(&format!("`{name}`")) && FUNCTIONS.iter().all(|function| function.name != name),
             "{name}"

@@ -5,6 +5,7 @@ mod allocation;
 mod calendars;
 mod cases;
 mod clocks;
+mod dialect;
 mod docs;
 mod lead;
 mod limits;

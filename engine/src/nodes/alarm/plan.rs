@@ -11,10 +11,10 @@ use super::spec::{AlarmSpec, Trigger};
 use crate::config::item::{Parsed, too_small};
 use crate::diagnostic::{Located, abridged};
 use crate::node::Node;
-use crate::nodes::rule::plan::budget;
 use crate::nodes::rule::plan::expr::Expr;
 use crate::nodes::rule::plan::scope::{Input, Place, Scope, Surroundings};
 use crate::nodes::rule::plan::stage::Stage;
+use crate::nodes::rule::plan::{budget, traps};
 use crate::plan::{NodePlan, Planner, Stream, Width};
 use crate::saved::identity::Identity;
 use crate::sql::{self, NormalForm, SqlError};
@@ -106,9 +106,12 @@ impl AlarmPlan {
 
 fn condition(text: &Located<String>, scope: &mut Scope, planner: &mut Planner) -> Parsed<Expr> {
     let known_columns = scope.stage.columns.len();
-    let compiled = sql::parse_expression(&text.value)
-        .and_then(|parsed| scope.compile(&parsed, Place::row("an alarm")))
-        .map_err(|error| error.placed(text))?;
+    let parsed = sql::parse_expression(&text.value).map_err(|error| error.placed(text))?;
+    let compiled = scope.compile(&parsed, Place::row("an alarm")).map_err(|error| error.placed(text))?;
+    if compiled.counts_hits() {
+        return Err(text.place.error("an alarm's condition cannot count hits").help("count them in a rule"));
+    }
+    planner.warnings.extend(traps::in_expression(&parsed).into_iter().map(|warning| warning.placed(text)));
     let stage = &scope.stage;
     let mut stateful =
         stage.analytics.iter().map(|call| call.slot).chain(stage.leads.iter().map(|call| call.slot));

@@ -6,7 +6,7 @@ use super::call::{constant_count, constant_duration};
 use super::expr::{Expr, Op};
 use super::scope::{Place, Scope};
 use super::stage::{Accumulation, AnalyticCall, AnalyticKind, LeadCall, Until, Watched};
-use crate::functions::{self, Analytic};
+use crate::functions::{self, Analytic, Gives};
 use crate::sql::ast::{self, Arithmetic, Comparison, Node, Operator};
 use crate::sql::{Result, SqlError};
 use crate::value::{Number, Text, Value};
@@ -143,8 +143,7 @@ impl Scope<'_> {
         fn use_size(expr: &mut Expr, (collection, size): (usize, usize)) {
             match (&expr.op, &mut expr.args[..]) {
                 (Op::Call(function, _), [only])
-                    if ["cardinality", "length"].contains(&function.name)
-                        && only.op == Op::Slot(collection) =>
+                    if function.gives == Gives::Size && only.op == Op::Slot(collection) =>
                 {
                     *expr = Expr::leaf(Op::Slot(size));
                 }

@@ -6,11 +6,13 @@ use weir_core::aggregate::{Aggregate, Buckets};
 use weir_core::interval::Threshold;
 use weir_core::time::Period;
 
+use super::derived::inherit_zone;
 use super::expr::{Expr, Op};
-use super::scope::{Input, Place, Scope};
+use super::scope::{Place, Scope};
 use super::stage::AnalyticKind;
+use crate::functions::hidden::MERGE_LAYERS;
 use crate::functions::{
-    self, Cast, Context, FUNCTIONS, Function, Kind, MERGE_LAYERS, Pattern, Tuned, UNSUPPORTED,
+    self, Cast, Context, Derived, FUNCTIONS, Function, Kind, Pattern, Tuned, UNSUPPORTED,
 };
 use crate::nodes::rollup::{Figure, RollupSpec};
 use crate::sql::ast::{self, Node};
@@ -21,30 +23,35 @@ use crate::value::Value;
 /// Finds a function and checks its count of arguments.
 pub fn resolve(call: &ast::Call, expr: &ast::Expr) -> Result<&'static Function> {
     let ast::Name { text: name, span } = &call.name;
-    let function =
-        functions::find(name).ok_or_else(|| match UNSUPPORTED.split(' ').any(|known| known == name) {
-            true => SqlError::new(span, format!("eKuiper's `{name}` is not supported"))
-                .help("docs/functions.md lists what is"),
-            false => SqlError::new(span, format!("unknown function `{name}`"))
+    let Some(function) = functions::find(name) else {
+        return Err(match UNSUPPORTED.iter().find(|(known, _)| known == name) {
+            Some((_, help)) => {
+                SqlError::new(span, format!("eKuiper's `{name}` is not supported")).help(*help)
+            }
+            None => SqlError::new(span, format!("unknown function `{name}`"))
                 .suggest(name, FUNCTIONS.iter().map(|known| known.name)),
-        })?;
-    let (given, (least, most)) = (expr.operands.len(), function.arity);
-    let is_gated = name.contains("acc");
-    let wanted = match most {
-        _ if name == "object_construct" && given % 2 == 1 => "an even number of".into(),
-        _ if is_gated && given != least && given != most => {
-            format!("{least} or, with start and reset, {most}")
-        }
-        _ if (least..=most).contains(&given) => return Ok(function),
-        usize::MAX => format!("at least {least}"),
-        _ if least == most => least.to_string(),
-        _ => format!("{least} to {most}"),
+        });
     };
-    let noun = if wanted == "1" || wanted == "at least 1" { "argument" } else { "arguments" };
-    Err(SqlError::new(&expr.span, format!("{name}() takes {wanted} {noun}, not {given}")))
+    let given = expr.operands.len();
+    if !function.arity.allows(given) {
+        return Err(SqlError::new(&expr.span, format!("{name}() takes {}, not {given}", function.arity)));
+    }
+    if let Some(over) = &call.over
+        && !over.order.is_empty()
+        && !matches!(function.kind, Kind::Derived(Derived::RowNumber))
+    {
+        return Err(SqlError::new(&over.span, "ORDER BY in OVER is only for row_number()")
+            .help("other calls take rows in order of arrival"));
+    }
+    if let Some(check) = function.check.filter(|check| !check.only_warns)
+        && let ast::Expr { node: Node::Literal(value), span, .. } = &expr.operands[check.argument]
+    {
+        (check.test)(value).map_err(|fault| SqlError::new(span, fault.within(name).to_string()))?;
+    }
+    Ok(function)
 }
 
-fn constant<T>(expr: &ast::Expr, wanted: &str, read: impl FnOnce(&Value) -> Option<T>) -> Result<T> {
+pub fn constant<T>(expr: &ast::Expr, wanted: &str, read: impl FnOnce(&Value) -> Option<T>) -> Result<T> {
     let found = if let Node::Literal(value) = &expr.node { read(value) } else { None };
     found.ok_or_else(|| SqlError::new(&expr.span, format!("this must be a constant: {wanted}")))
 }
@@ -67,13 +74,7 @@ pub fn constant_duration(expr: &ast::Expr) -> Result<i64> {
     })
 }
 
-pub fn refuse_misplaced_aggregate(expr: &ast::Expr, place: Place) -> Result<()> {
-    let Some(clause) = place.bars_window else { return Ok(()) };
-    Err(SqlError::new(&expr.span, format!("an aggregate cannot be used in {clause}"))
-        .help("filter results with HAVING, or read them in an outer query"))
-}
-
-fn constant_share(expr: &ast::Expr, most: f64) -> Result<f64> {
+pub fn constant_share(expr: &ast::Expr, most: f64) -> Result<f64> {
     constant(expr, &format!("a number from 0 to {most}"), |value| {
         Some(value.as_number()?.to_f64()).filter(|share| (0.0..=most).contains(share))
     })
@@ -87,6 +88,12 @@ fn constant_choice<T: Copy>(expr: &ast::Expr, choices: &[(&str, T)]) -> Result<T
             .find(|(name, _)| value.as_str().is_some_and(|text| text.eq_ignore_ascii_case(name)))
             .map(|found| found.1)
     })
+}
+
+pub fn refuse_misplaced_aggregate(expr: &ast::Expr, place: Place) -> Result<()> {
+    let Some(clause) = place.bars_window else { return Ok(()) };
+    Err(SqlError::new(&expr.span, format!("an aggregate cannot be used in {clause}"))
+        .help("filter results with HAVING, or read them in an outer query"))
 }
 
 fn tune(tuned: Tuned, args: &[ast::Expr]) -> Result<Aggregate> {
@@ -131,13 +138,15 @@ impl Scope<'_> {
                 self.aggregate(tune(tuned, &expr.operands)?, &expr.operands[..1], call, expr, place)
             }
             (Kind::OverTime(kind), _) => self.measure(kind, call, expr, place),
+            (Kind::Derived(derived), _) => self.derived(derived, call, expr, place),
             (_, Some(over)) => Err(SqlError::new(
                 &over.span,
                 format!("{}() is a scalar function and takes no OVER", function.name),
             )),
             (Kind::Context(context), None) => self.context(context, expr, place),
             (kind, None) => {
-                let args = self.all(&expr.operands, place)?;
+                let mut args = self.all(&expr.operands, place)?;
+                inherit_zone(function, &mut args);
                 let mut pattern = None;
                 if let Kind::Regex(_) = kind {
                     let compiled = args[1].constant().and_then(Value::as_str).map(Pattern::new).transpose();
@@ -178,6 +187,17 @@ impl Scope<'_> {
             }
             _ => self.all(operands, inside)?,
         };
+        self.aggregate_of(aggregate, arguments, call, expr)
+    }
+
+    /// Over the query's window, or over the call's RANGE.
+    pub fn aggregate_of(
+        &mut self,
+        aggregate: Aggregate,
+        arguments: Vec<Expr>,
+        call: &ast::Call,
+        expr: &ast::Expr,
+    ) -> Result<Expr> {
         let result = match &call.over {
             None => Expr::new(Op::Aggregate(aggregate.into()), arguments),
             Some(ast::Over { range: Some(length), when: None, until: None, .. }) => {
@@ -213,17 +233,7 @@ impl Scope<'_> {
             }
             Context::CurrentRow => return refuse("current_row() belongs directly in the UNTIL of lead()"),
             Context::EventTime => Op::EventTime,
-            Context::Meta => {
-                let key = match &args[0].node {
-                    Node::Name(key) => Some(key.clone()),
-                    Node::Star { .. } => None,
-                    _ => {
-                        return Err(SqlError::new(&args[0].span, "this must be a bare name or `*`")
-                            .help("write meta(topic)"));
-                    }
-                };
-                return Ok(self.input(Input::Meta(key), &expr.span));
-            }
+            Context::Meta => return self.meta(&args[0]),
             Context::Rand => Op::Rand(self.stage.nodes as u64),
             Context::Uuid => Op::Uuid(self.stage.nodes as u64),
             Context::RuleId => Op::Literal(Value::text(self.surroundings.rule)),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use weir_core::aggregate::Aggregate;
 use weir_core::window::calendar::Measure;
 
+use super::numbers::{HitCall, RowNumberCall};
 use crate::functions::{Cast, Function, Pattern};
 use crate::nodes::rollup::Figure;
 use crate::report::StreamId;
@@ -50,6 +51,11 @@ pub enum Op {
     Measure(Measure),
     /// In UNTIL, its argument as seen by the waiting row.
     CurrentRow,
+    Hit(HitCall),
+    /// A condition whose hits are recorded under this number.
+    Tracked(usize),
+    /// Only until the query's plan is complete.
+    RowNumber(Arc<RowNumberCall>),
     EventTime,
     WindowStart,
     WindowEnd,
@@ -107,11 +113,18 @@ impl Expr {
     }
 
     pub fn has_aggregate(&self) -> bool {
-        self.any(&|op| matches!(op, Op::Aggregate(_) | Op::Measure(_)))
+        self.any(&|op| {
+            matches!(op, Op::Hit(HitCall { is_aggregate: true, .. }) | Op::Aggregate(_) | Op::Measure(_))
+        })
+    }
+
+    pub fn counts_hits(&self) -> bool {
+        self.any(&|op| matches!(op, Op::Hit(_)))
     }
 
     pub fn uses_window(&self) -> bool {
-        self.any(&|op| matches!(op, Op::Aggregate(_) | Op::Measure(_) | Op::WindowStart | Op::WindowEnd))
+        self.has_aggregate()
+            || self.any(&|op| matches!(op, Op::RowNumber(_) | Op::WindowStart | Op::WindowEnd))
     }
 
     pub fn nodes(&self) -> usize {

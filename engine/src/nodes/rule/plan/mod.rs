@@ -4,12 +4,16 @@ mod analytic;
 pub mod budget;
 pub mod calendar;
 mod call;
+mod derived;
 pub mod expr;
 mod identity;
+mod names;
+pub mod numbers;
 mod schema;
 pub mod scope;
 pub mod select;
 pub mod stage;
+pub mod traps;
 mod width;
 mod window;
 
@@ -68,8 +72,15 @@ impl RulePlan {
         let closes = common(planner.inputs().map(|input| input.closes.clone()));
         let mut compiled = select::compile(&statement.query, closes, &surroundings)
             .map_err(|error| error.placed(&spec.sql))?;
-        let has_state = budget::share_out(&mut compiled.stages, spec.memory_bytes)
+        let trackers = numbers::complete(&mut compiled.stages).map_err(|error| error.placed(&spec.sql))?;
+        let has_operators = budget::share_out(&mut compiled.stages, spec.memory_bytes)
             .map_err(|least| too_small(&spec.name.place, spec.memory_bytes, least))?;
+        let has_state = has_operators || trackers > 0;
+        let traps = traps::find(&statement.query, &compiled.stages, &|column| {
+            planner.inputs().all(|input| input.names.as_ref().is_some_and(|names| !names.contains(column)))
+        });
+        planner.warnings.extend(traps.warnings.into_iter().map(|warning| warning.placed(&spec.sql)));
+        compiled.columns.retain(|(column, _)| !traps.explained.contains(column));
         for (column, span) in compiled.columns {
             planner.warn_if_absent(&column, || spec.sql.place_of(span));
         }

@@ -1,8 +1,8 @@
 //! A rule's declared columns and types.
 
 use crate::diagnostic::{Diagnostic, Located};
-use crate::functions::{Cast, Fault, Outcome, Scratch};
-use crate::value::{Number, Row, Text, Value};
+use crate::functions::{Cast, Fault, Outcome, Scratch, widen};
+use crate::value::{Row, Text, Value};
 
 #[derive(Clone, Copy)]
 enum Type {
@@ -115,9 +115,7 @@ impl Column {
                     .ok_or_else(|| Fault::expected(&format!("a whole number from {least} to {most}"), value))
             }
             Type::F32 => {
-                // Through its shortest decimal form, so that 230.1 does not become 230.10000610351562.
-                let narrow = Cast::number(value)?.to_f64() as f32;
-                let number = zmij::Buffer::new().format(narrow).parse().ok().and_then(Number::float);
+                let number = widen(Cast::number(value)?.to_f64() as f32);
                 number.map(Value::Number).ok_or_else(|| Fault::expected("a number that fits 32 bits", value))
             }
             Type::Cast(cast) => cast.apply(value, scratch),

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::derived::compare_as_times;
 use super::expr::{Expr, Op, Reshape};
 use super::stage::Stage;
+use crate::functions::hidden;
 use crate::plan::Stream;
 use crate::sql::ast::{self, Node};
 use crate::sql::{MAX_HEIGHT, Result, Span, SqlError};
@@ -66,6 +68,8 @@ pub struct Scope<'a> {
     pub allows_delay: bool,
     /// Whether the window has HOLD.
     pub has_hold: bool,
+    /// How long after its trigger a sliding window ends.
+    pub delay_ms: i64,
     /// Whether a field of SELECT, even an invisible one, has an aggregate.
     pub selects_aggregate: bool,
     /// The rollups that it reads.
@@ -82,6 +86,11 @@ impl<'a> Scope<'a> {
             qualifiers: stream.into_iter().chain(query.from_alias.clone()).collect(),
             allows_delay: matches!(window, Some(ast::WindowKind::Width { .. })),
             has_hold: matches!(window, Some(ast::WindowKind::Moving(ast::Moving { hold: Some(_), .. }))),
+            delay_ms: if let Some(ast::WindowKind::Sliding { delay_ms, .. }) = window {
+                *delay_ms
+            } else {
+                0
+            },
             ..Scope::without_query(surroundings)
         }
     }
@@ -98,6 +107,7 @@ impl<'a> Scope<'a> {
             star_span: 0..0,
             allows_delay: false,
             has_hold: false,
+            delay_ms: 0,
             selects_aggregate: false,
             lookups: Vec::new(),
             settings: Vec::new(),
@@ -160,7 +170,9 @@ impl<'a> Scope<'a> {
             Node::Literal(value) => Op::Literal(value.clone()),
             Node::Name(name) => return self.name(name, &expr.span, place),
             Node::Call(call) => return self.call(call, expr, place),
-            Node::Star { except, replace } => return self.star(expr, except, replace, place),
+            Node::Star { of, except, replace } => {
+                return self.star(expr, of.as_deref(), except, replace, place);
+            }
             Node::Key { name, arrow } => match &expr.operands[0].node {
                 Node::Name(stream) if !arrow && self.qualifiers.contains(stream) => {
                     return Ok(self.column(name, &expr.span));
@@ -172,17 +184,41 @@ impl<'a> Scope<'a> {
                 Op::Operator(*operator)
             }
         };
-        Ok(Expr::new(op, self.all(&expr.operands, place)?))
+        let args = compare_as_times(&op, self.all(&expr.operands, place)?);
+        Ok(Expr::new(op, args))
     }
 
-    fn star(&mut self, expr: &ast::Expr, except: &[Text], replace: &[Text], place: Place) -> Result<Expr> {
+    /// Whether the expression is the stream's name or its alias.
+    pub fn is_qualifier(&self, expr: &ast::Expr) -> bool {
+        matches!(&expr.node, Node::Name(name) if self.qualifiers.contains(name))
+    }
+
+    pub fn whole_row(&mut self, span: &Span) -> Expr {
         if !std::mem::replace(&mut self.stage.uses_star, true) {
-            self.star_span = expr.span.clone();
+            self.star_span = span.clone();
         }
+        Expr::leaf(Op::Star)
+    }
+
+    fn star(
+        &mut self,
+        expr: &ast::Expr,
+        of: Option<&ast::Expr>,
+        except: &[Text],
+        replace: &[Text],
+        place: Place,
+    ) -> Result<Expr> {
+        let columns = match of {
+            Some(object) if !self.is_qualifier(object) => {
+                let object = self.compile(object, place)?;
+                self.hidden(&hidden::MEMBERS, vec![object])
+            }
+            _ => self.whole_row(&expr.span),
+        };
         if except.is_empty() && replace.is_empty() {
-            return Ok(Expr::leaf(Op::Star));
+            return Ok(columns);
         }
-        let mut args = vec![Expr::leaf(Op::Star)];
+        let mut args = vec![columns];
         args.extend(self.all(&expr.operands, place)?);
         Ok(Expr::new(Op::Reshape(Arc::new(Reshape { except: except.into(), replace: replace.into() })), args))
     }
@@ -205,6 +241,9 @@ impl<'a> Scope<'a> {
         let is_lead = |op: &Op| matches!(op, Op::Slot(slot) if self.stage.leads.binary_search_by_key(slot, |call| call.slot).is_ok());
         if let Some(clause) = place.bars_lead.filter(|_| expr.any(&is_lead)) {
             return refuse(format!("is a result of lead(), which {clause} cannot use"));
+        }
+        if let Some(clause) = place.bars_lead.filter(|_| expr.counts_hits()) {
+            return refuse(format!("counts hits, which {clause} cannot use"));
         }
         self.stage.nodes += expr.nodes();
         if self.stage.nodes > MAX_NODES || expr.height() > MAX_HEIGHT {

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::call::{constant_text, resolve};
 use super::scope::{Place, Scope, Surroundings};
 use super::stage::{Item, Stage};
-use crate::functions::{Analytic, Context, Kind};
+use crate::functions::{Analytic, Context, Derived, Kind, hidden};
 use crate::plan::Closes;
 use crate::sql::ast::{self, Node};
 use crate::sql::{Result, Span, SqlError};
@@ -110,11 +110,16 @@ impl Scope<'_> {
             _ => (None, None),
         };
         match (kind, over, &field.alias) {
-            (Some(Kind::Context(Context::Unnest)), None, _) => {
+            (Some(kind @ (Kind::Context(Context::Unnest) | Kind::Derived(Derived::Extract))), None, _) => {
                 if self.stage.items.iter().any(|item| matches!(item, Item::Unnest(..))) {
-                    return Err(SqlError::new(&expr.span, "a query has at most one unnest()"));
+                    return Err(SqlError::new(&expr.span, "a query has at most one unnest() or extract()")
+                        .help("`object.*` gives an object's keys as columns, as often as needed"));
                 }
-                Ok(Item::Unnest(name(), self.compile(&expr.operands[0], place)?))
+                let mut array = self.compile(&expr.operands[0], place)?;
+                if let Kind::Derived(_) = kind {
+                    array = self.hidden(&hidden::EXTRACT, vec![array]);
+                }
+                Ok(Item::Unnest(name(), array))
             }
             (Some(Kind::Analytic(Analytic::ChangedCols)), Some(over), _) => {
                 Err(SqlError::new(&over.span, "changed_cols() takes no OVER")

@@ -7,6 +7,7 @@ use weir_core::window::Shape;
 
 use super::calendar::CalendarPlan;
 use super::expr::Expr;
+use super::numbers::Numbering;
 use crate::plan::Closes;
 use crate::value::Text;
 use crate::value::columns::Columns;
@@ -32,6 +33,7 @@ pub struct Stage {
     pub condition: Option<Expr>,
     /// From here on, a query with a window reads the window's results instead of the row's frame.
     pub having: Option<Expr>,
+    pub numberings: Vec<Numbering>,
     pub order: Vec<(Expr, bool)>,
     pub limit: Option<u64>,
     pub items: Vec<Item>,

@@ -27,7 +27,12 @@ impl Scope<'_> {
         };
         let stray_when = over.when.is_some() && !matches!(window.kind, WindowKind::Sliding { .. });
         let stray_partition = !over.partition.is_empty() && !matches!(window.kind, WindowKind::State { .. });
-        if stray_when || stray_partition || over.until.is_some() || over.range.is_some() {
+        if stray_when
+            || stray_partition
+            || over.until.is_some()
+            || over.range.is_some()
+            || !over.order.is_empty()
+        {
             return Err(SqlError::new(&over.span, "this window does not take this OVER")
                 .help("SlidingWindow takes OVER (WHEN ...), and StateWindow takes OVER (PARTITION BY ...)"));
         }

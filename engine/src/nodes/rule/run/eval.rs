@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 use weir_core::aggregate::{Aggregate, Arguments};
 use weir_core::digest::mix;
 
+use super::hits::Hits;
 use super::lookups::Lookups;
-use crate::functions::{self, Fault, Function, Kind, Outcome, Pattern, Scratch};
+use crate::functions::{self, Fault, Function, Outcome, Pattern, Scratch};
 use crate::node::{Stamp, Tally};
 use crate::nodes::rule::plan::expr::{Expr, Op};
 use crate::nodes::rule::plan::stage::Stage;
@@ -33,10 +34,11 @@ pub struct Frame {
     pub entropy: u64,
 }
 
-/// Buffers that all evaluation shares.
+/// What all evaluation in one rule shares.
 #[derive(Default)]
 pub struct Workspace {
     pub scratch: Scratch,
+    pub hits: Hits,
     /// The arguments of the calls in progress.
     stack: RefCell<Vec<Value>>,
     /// Values that an aggregate has skipped, and why it skipped the latest.
@@ -227,39 +229,39 @@ impl<'a> Env<'a> {
 
     /// Calls `each` with every column of an expression that is a `*`.
     pub fn columns(&self, expr: &'a Expr, each: &mut dyn FnMut(&Text, &Value)) -> Outcome<()> {
-        match &expr.op {
-            Op::Star => self
-                .in_place
-                .map_or(&self.frame.star, |input| input.row)
-                .iter()
-                .for_each(|(name, value)| each(name, value)),
-            Op::Reshape(reshape) => self.with_values(&expr.args[1..], |replacements| {
+        let Op::Reshape(reshape) = &expr.op else {
+            return self.with_row(expr, |row| {
+                row.iter().for_each(|(name, value)| each(name, value));
+                Ok(())
+            });
+        };
+        self.with_row(&expr.args[0], |row| {
+            self.with_values(&expr.args[1..], |replacements| {
                 // A replaced column keeps its place, and a new one comes last.
-                let mut placed = 0_u128;
-                self.columns(&expr.args[0], &mut |name, value| match reshape
-                    .replace
-                    .iter()
-                    .rposition(|known| known == name)
-                {
-                    Some(at @ ..128) => {
-                        placed |= 1 << at;
+                for (name, value) in row {
+                    match reshape.replace.iter().rposition(|known| known == name) {
+                        Some(at) => each(name, &replacements[at]),
+                        None if reshape.except.contains(name) => {}
+                        None => each(name, value),
+                    }
+                }
+                for (at, name) in reshape.replace.iter().enumerate() {
+                    if row.get(name).is_none() && !reshape.replace[at + 1..].contains(name) {
                         each(name, &replacements[at]);
                     }
-                    None if !reshape.except.contains(name) => each(name, value),
-                    _ => {}
-                })?;
-                let is_new = |at: usize| {
-                    (at >= 128 || placed & 1 << at == 0)
-                        && !reshape.replace[at + 1..].contains(&reshape.replace[at])
-                };
-                (0..replacements.len())
-                    .filter(|at| is_new(*at))
-                    .for_each(|at| each(&reshape.replace[at], &replacements[at]));
+                }
                 Ok(())
-            })?,
-            _ => self.value(expr)?.need_object()?.iter().for_each(|(name, value)| each(name, value)),
+            })
+        })
+    }
+
+    /// The input row for a plain `*`, and otherwise the expression's object.
+    #[inline(always)]
+    fn with_row(&self, expr: &'a Expr, apply: impl FnOnce(&Row) -> Outcome<()>) -> Outcome<()> {
+        match expr.op {
+            Op::Star => apply(self.in_place.map_or(&self.frame.star, |input| input.row)),
+            _ => apply(self.value(expr)?.need_object()?),
         }
-        Ok(())
     }
 
     /// Evaluates `exprs` onto the shared stack, so that a call allocates nothing for its arguments.
@@ -300,6 +302,15 @@ impl<'a> Env<'a> {
             }
             Op::Aggregate(aggregate) => aggregate.of_row::<Value, Heap>(&self.arguments(aggregate, args)),
             Op::Star | Op::Reshape(_) => self.object(expr)?,
+            Op::Hit(call) => self.workspace.hits.read(*call, self.frame.stamp.ms),
+            Op::Tracked(number) => {
+                let passes = self.test(&args[0])?;
+                if passes {
+                    self.workspace.hits.note(*number, self.frame.stamp.ms);
+                }
+                Value::Bool(passes)
+            }
+            Op::RowNumber(_) => unreachable!("the planner has given it a slot"),
             Op::EventTime => Value::int(self.frame.stamp.ms),
             Op::WindowStart => self.window.map_or(Value::Null, |(start, _)| Value::int(start)),
             Op::WindowEnd => self.window.map_or(Value::Null, |(_, end)| Value::int(end)),
@@ -329,26 +340,7 @@ impl<'a> Env<'a> {
 
     #[inline(never)]
     fn call(&self, function: &Function, pattern: Option<&Pattern>, args: &'a [Expr]) -> Outcome {
-        let scratch = &self.workspace.scratch;
-        self.with_values(args, |values| {
-            let has_null = values.iter().any(Value::is_null);
-            let result = match (function.kind, pattern) {
-                (Kind::Lenient(apply), _) => apply(values, scratch),
-                _ if has_null && function.name == "regexp_matches" => Ok(Value::Bool(false)),
-                _ if has_null => Ok(Value::Null),
-                (Kind::Strict(apply), _) => apply(values, scratch),
-                (Kind::Float(apply), _) => {
-                    values[0].need_number().map(|number| Value::float(apply(number.to_f64())))
-                }
-                (Kind::Regex(apply), Some(pattern)) => apply(pattern, values, scratch),
-                (Kind::Regex(apply), None) => values[1]
-                    .need_text()
-                    .and_then(Pattern::computed)
-                    .and_then(|pattern| apply(&pattern, values, scratch)),
-                _ => unreachable!("the planner gives other kinds their own operations"),
-            };
-            result.map_err(|fault| fault.within(function.name))
-        })
+        self.with_values(args, |values| function.apply(values, pattern, &self.workspace.scratch))
     }
 
     fn operate(&self, operator: Operator, expr: &'a Expr) -> Outcome<Cow<'a, Value>> {

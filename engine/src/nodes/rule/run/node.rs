@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::clock::{Limits, Moment, Wall};
 use super::context::Context;
 use super::eval::{Frame, Workspace};
+use super::hits::HitRecord;
 use super::lookups::{Live, Recorded};
 use super::{Rule, RuleStep};
 use crate::node::{Call, Due, Emit, Incoming, Node, Signal, Step, Tally};
@@ -25,6 +26,7 @@ enum Section<W> {
     Offered(Vec<Option<i64>>),
     /// The window with ZONE or HOLD of the stage with this number.
     Calendar(u32, W),
+    Hits(Vec<HitRecord>),
 }
 
 pub struct RuleNode {
@@ -118,6 +120,7 @@ impl RuleNode {
                     let stage = rule.stages.get_mut(stage as usize).ok_or(Unreadable::Misfit)?;
                     stage.restore_calendar(window);
                 }
+                Section::Hits(records) => self.workspace.hits.restore(records),
                 Section::Offered(times) => {
                     for (stage, time) in rule.stages.iter_mut().zip(times) {
                         stage.offered = time;
@@ -215,6 +218,7 @@ impl Node for RuleNode {
             for (number, stage) in (0..).zip(&rule.stages) {
                 sections.extend(stage.calendar().map(|window| Section::Calendar(number, window)));
             }
+            sections.extend(self.workspace.hits.save().map(Section::Hits));
             sections
         };
         journal.save(rule, sections, whole, write);

@@ -1,7 +1,5 @@
 //! Feeds rows to a window, and takes its results through HAVING, ORDER BY and LIMIT.
 
-use std::cmp::Ordering;
-
 use serde::{Deserialize, Serialize};
 use weir_core::aggregate::Arguments;
 use weir_core::digest::mix;
@@ -12,9 +10,11 @@ use weir_core::{Held, Key, Losses};
 use super::calendar::{AnyWindow, Journalled};
 use super::context::{Context, Downstream};
 use super::eval::{Env, Frame};
+use super::order::{self, Pending};
 use super::project::Projection;
 use crate::functions::Outcome;
 use crate::node::Signal;
+use crate::nodes::rule::plan::expr::Op;
 use crate::nodes::rule::plan::stage::{ResultSlot, Stage, WindowPlan};
 use crate::value::Value;
 use crate::value::heap::{Heap, KeyParts};
@@ -124,7 +124,7 @@ impl Windowing {
             limit_bytes: plan.limit_bytes,
             empty_results_left: MAX_EMPTY_RESULTS - self.empty_results,
             losses: &mut losses,
-            out: &mut Emitter { onward, cx, frame, entropy, sorted: Vec::new(), sent: 0 },
+            out: &mut Emitter { onward, cx, frame, entropy, sorted: Vec::new(), verdict: None, sent: 0 },
         };
         let result = action(window, &mut window_cx);
         self.empty_results = MAX_EMPTY_RESULTS - window_cx.empty_results_left;
@@ -297,8 +297,9 @@ struct Emitter<'e, 'a, 'b, 'c> {
     cx: &'e mut Context<'c>,
     frame: &'e mut Frame,
     entropy: &'e mut u64,
-    /// Results that wait for the end of their window, each with its ORDER BY values.
-    sorted: Vec<(Vec<Value>, Frame)>,
+    sorted: Vec<Pending>,
+    /// What HAVING gave for this group, if it counts its hits. All of a group's rows are one hit.
+    verdict: Option<bool>,
     sent: u64,
 }
 
@@ -310,19 +311,19 @@ impl Emitter<'_, '_, '_, '_> {
         self.frame.entropy = *self.entropy;
         self.cx.start_row();
         let env = Env { window: Some((span.start, span.end)), ..self.cx.env(self.frame) };
-        if !env.passes(&stage.having)? {
+        let passes = self.verdict.map_or_else(|| env.passes(&stage.having), Ok)?;
+        if stage.having.as_ref().is_some_and(|having| matches!(having.op, Op::Tracked(_))) {
+            self.verdict = Some(passes);
+        }
+        if !passes {
             return Ok(());
         }
-        if stage.order.is_empty() {
+        if stage.order.is_empty() && stage.numberings.is_empty() {
             let frame = std::mem::take(self.frame);
             self.send(&frame, span);
             *self.frame = frame;
         } else {
-            let keys = stage.order.iter().map(|(key, _)| env.owned(key)).collect::<Outcome<_>>()?;
-            self.sorted.push((
-                keys,
-                Frame { slots: self.frame.slots.clone(), star: Default::default(), ..*self.frame },
-            ));
+            self.sorted.push(Pending::new(self.frame, stage.numberings.len()));
         }
         Ok(())
     }
@@ -341,6 +342,7 @@ impl Results<Value> for Emitter<'_, '_, '_, '_> {
     fn group(&mut self, span: Span, key: &Value, aggregate: &dyn Fn(usize) -> Value) {
         let plan = self.onward.plan;
         self.frame.stamp.ms = span.time;
+        self.verdict = None;
         self.frame.slots.extend(plan.results.iter().map(|result| match *result {
             ResultSlot::Key(index) => KeyParts::part(key, index, plan.keys.len()),
             ResultSlot::Aggregate(index) => aggregate(index),
@@ -373,17 +375,9 @@ impl Results<Value> for Emitter<'_, '_, '_, '_> {
     }
 
     fn end(&mut self, span: Span) {
-        let (order, mut sorted) = (&self.onward.stage.order, std::mem::take(&mut self.sorted));
-        sorted.sort_by(|(left, _), (right, _)| {
-            let mut keys = left.iter().zip(right).zip(order).map(|((left, right), (_, descending))| {
-                // Nulls come last in both directions.
-                left.is_null()
-                    .cmp(&right.is_null())
-                    .then_with(|| if *descending { right.cmp(left) } else { left.cmp(right) })
-            });
-            keys.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
-        });
-        for (_, frame) in sorted {
+        let mut sorted = std::mem::take(&mut self.sorted);
+        order::arrange(&mut sorted, self.onward.stage, span, self.cx);
+        for Pending { frame, .. } in sorted {
             self.cx.start_row();
             self.send(&frame, span);
         }
