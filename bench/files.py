@@ -46,7 +46,9 @@ def nanoseconds_a_row(*runs: Run) -> list[float]:
     checked: dict[int, bytes] = {}
     for _, (index, run) in itertools.product(range(ROUNDS), enumerate(runs)):
         with output.open("wb") as file:
-            process = subprocess.Popen(run.command, stdin=subprocess.DEVNULL, stdout=file)
+            # A replay ends with a summary, which would bury the figures.
+            notes = subprocess.DEVNULL if "replay" in run.command else None
+            process = subprocess.Popen(run.command, stdin=subprocess.DEVNULL, stdout=file, stderr=notes)
             _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode:

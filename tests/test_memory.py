@@ -22,6 +22,8 @@ GREEDY = {
     "waits": "SELECT note, lead(v) OVER (PARTITION BY device WHEN v < 0) AS later FROM sensors",
     "grows": "SELECT cardinality(acc_collect(note)) AS n FROM sensors",
     "groups": "SELECT device, count(*) AS n FROM sensors GROUP BY device, TumblingWindow(dd, 3650)",
+    "spans": "SELECT increase(v) FROM sensors GROUP BY WINDOW(EVERY 1y ZONE 'Asia/Baku' HOLD 1d BY device)",
+    "bands": "SELECT v FROM sensors WHERE NOT deadband(note, 1) OVER (PARTITION BY device)",
     "holds": "SELECT cardinality(collect(note)) AS n FROM sensors GROUP BY TumblingWindow(dd, 3650)",
 }
 
@@ -50,6 +52,7 @@ def greedy_agent(rig):
         cloud.table(url=uplink.url),
         *(rule(name, sql) for name, sql in GREEDY.items()),
         table("[rollup]", from_="sensors", value_column="v", by=["device"], time="3650d", target="rings"),
+        table("alarm.quiet", from_="sensors", by="device", silent_for="1d", columns="note"),
         mqtt_sink("up", [*GREEDY, "rings", "sensors"]),
         table("sink.events", type="history", from_="weir_events"),
         outbox="4MiB",
@@ -72,6 +75,9 @@ def test_endless_keys_and_a_dead_uplink_stay_under_the_ceiling_and_every_cap_sho
         "groups": "evicted_keys",
         "holds": "dropped_values",
         "rings": "evicted_keys",
+        "spans": "evicted_keys",
+        "bands": "evicted_keys",
+        "quiet": "evicted_keys",
     }
     status = agent.status()
     for name, counter in policies.items():

@@ -106,7 +106,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
         }
         watch.warn();
     }
-    account(&engine, &plan, "raise `memory` in that rule or rollup")
+    account(&engine, &plan, "raise `memory` in that rule, rollup or alarm")
 }
 
 fn merge(

@@ -194,7 +194,7 @@ impl<K: Key, T: Held + Default, S: Storage> Alarms<K, T, S> {
         }
         // A wait of no length is over already.
         self.advance(cx);
-        self.keep_to_limit(cx);
+        self.keep_to_limit(key, cx);
     }
 
     /// Takes a sign of life, which clears the key and starts its wait again.
@@ -216,7 +216,7 @@ impl<K: Key, T: Held + Default, S: Storage> Alarms<K, T, S> {
             }
             None => self.admit(key.to_key(), false, fill, cx),
         }
-        self.keep_to_limit(cx);
+        self.keep_to_limit(key, cx);
     }
 
     /// Starts to wait for a key's first sign of life, unless it is watched already.
@@ -231,7 +231,7 @@ impl<K: Key, T: Held + Default, S: Storage> Alarms<K, T, S> {
             Some(handle) => _ = self.watches.update(handle, |_, watch| watch.is_expected = true),
             None => self.admit(key.to_key(), true, fill, cx),
         }
-        self.keep_to_limit(cx);
+        self.keep_to_limit(key, cx);
     }
 
     /// Clears a key, and stops watching it.
@@ -309,15 +309,19 @@ impl<K: Key, T: Held + Default, S: Storage> Alarms<K, T, S> {
         self.queues.push(Phase::Rising, handle);
     }
 
-    /// Slots are never given back, so they must leave some of the limit for what keys own.
     fn has_room(&self, limit_bytes: u64) -> bool {
         let slots = self.watches.slots();
-        if self.watches.len() < slots {
-            return true;
-        }
-        let grown = Table::<K, Watch<T>, S>::cost_of(slots + 1) as u64;
-        let owned = (self.watches.heap_bytes() - Table::<K, Watch<T>, S>::cost_of(slots)) as u64;
-        slots < S::CAPACITY && grown + owned.max(limit_bytes / 8) <= limit_bytes
+        self.watches.len() < slots || (slots < S::CAPACITY && self.would_fit(slots + 1, limit_bytes))
+    }
+
+    /// Slots are never given back, so they must leave some of the limit for what keys own.
+    fn would_fit(&self, slots: usize, limit_bytes: u64) -> bool {
+        let owned_bytes = self.heap_bytes() as u64 - Self::slot_bytes(self.watches.slots());
+        Self::slot_bytes(slots) + owned_bytes.max(limit_bytes / 8) <= limit_bytes
+    }
+
+    fn slot_bytes(slots: usize) -> u64 {
+        Table::<K, Watch<T>, S>::cost_of(slots) as u64
     }
 
     /// Among waits the newest goes. If the oldest did, too many keys would keep every wait from ending.
@@ -329,9 +333,26 @@ impl<K: Key, T: Held + Default, S: Storage> Alarms<K, T, S> {
     }
 
     #[inline]
-    fn keep_to_limit(&mut self, cx: &mut Context<K, T>) {
+    fn keep_to_limit(&mut self, key: &(impl Lookup<K> + ?Sized), cx: &mut Context<K, T>) {
         if self.heap_bytes() as u64 > cx.settings.limit_bytes {
+            if let Some(handle) = self.watches.find(key) {
+                self.shed_if_huge(handle, cx);
+            }
             self.evict(cx);
+        }
+    }
+
+    /// One huge value must not cost every other key its alarm.
+    #[cold]
+    fn shed_if_huge(&mut self, handle: Handle, cx: &mut Context<K, T>) {
+        let Report { key, details, .. } = self.report(handle, false);
+        let half = cx.settings.limit_bytes / 2;
+        if key.heap_bytes() as u64 > half {
+            cx.losses.keys += 1;
+            self.remove(handle);
+        } else if details.heap_bytes() as u64 > half {
+            cx.losses.values += 1;
+            self.watches.update(handle, |_, watch| watch.details = T::default());
         }
     }
 
@@ -339,15 +360,9 @@ impl<K: Key, T: Held + Default, S: Storage> Alarms<K, T, S> {
     fn evict(&mut self, cx: &mut Context<K, T>) {
         let limit_bytes = cx.settings.limit_bytes;
         // Under a limit that has been lowered, the slots themselves must shrink.
-        let must_shrink =
-            Table::<K, Watch<T>, S>::cost_of(self.watches.slots()) as u64 > limit_bytes - limit_bytes / 8;
-        let fits = |watches: &Table<K, Watch<T>, S>| {
-            let slot_bytes = |slots| Table::<K, Watch<T>, S>::cost_of(slots) as u64;
-            let owned = watches.heap_bytes() as u64 - slot_bytes(watches.slots());
-            let kept = if must_shrink { watches.len() } else { watches.slots() };
-            slot_bytes(kept) + owned.max(limit_bytes / 8) <= limit_bytes
-        };
-        while !fits(&self.watches)
+        let must_shrink = Self::slot_bytes(self.watches.slots()) > limit_bytes - limit_bytes / 8;
+        while !self
+            .would_fit(if must_shrink { self.watches.len() } else { self.watches.slots() }, limit_bytes)
             && let Some(victim) = self.victim()
         {
             cx.losses.keys += 1;

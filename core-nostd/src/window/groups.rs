@@ -43,6 +43,10 @@ pub(super) fn emit<V: Datum, S: Storage>(
 }
 
 impl<V: Datum, S: Storage> Groups<V, S> {
+    pub fn count(&self) -> usize {
+        self.tracks.len()
+    }
+
     pub fn earliest(&self) -> Option<i64> {
         self.earliest
     }

@@ -290,3 +290,39 @@ fn a_step_back_of_the_clock_closes_the_windows_and_loses_no_rise() {
         listing.0.iter().map(|(span, _, share)| (span.start, share.unwrap().to_f64())).collect();
     assert_eq!(shares, [(1000, 5.0), (1010, 5.0), (0, 7.0)]);
 }
+
+#[test]
+fn at_the_limit_a_window_stops_waiting_and_the_periods_still_add_up() {
+    let measures = &[Measure::Increase];
+    let rules = &Rules {
+        calendar: &Even(1),
+        range: i64::MIN..i64::MAX,
+        emits_empty: false,
+        hold_ms: 50_000,
+        measures,
+    };
+    let mut window = CalendarWindow::<Value, Growing>::default();
+    let mut listing = Listing::default();
+    let mut losses = Losses::default();
+    let cx = &mut Context { limit_bytes: 100_000, ..context(&[Aggregate::Sum], &mut losses, &mut listing) };
+    // One meter is silent for long, and then all five are.
+    let busy = (0..10_000).map(|time| (time, if time == 0 { 4 } else { time % 4 }));
+    let mut first = [None; 5];
+    for (time, meter) in busy.chain((0..5).map(|meter| (40_000, meter))) {
+        first[meter as usize].get_or_insert(time);
+        let key = &Some(Number::exact(meter));
+        let samples = &[Sample { value: Some(Number::exact(time)), ..Sample::default() }];
+        if !window.observe_quietly(time, 0, rules) {
+            window.observe(time, rules, cx);
+        }
+        window.push(
+            &mut Entry { time, group: key, series: key, samples, arguments: &mut [[None; 2]] },
+            rules,
+            cx,
+        );
+    }
+    window.finish(None, rules, cx);
+    let total: i128 = listing.0.iter().filter_map(|(.., share)| share.and_then(Number::integer)).sum();
+    assert_eq!(total, first.iter().flatten().map(|time| i128::from(40_000 - time)).sum());
+    assert!(losses.keys > 0 && losses.values == 0, "{losses:?}");
+}

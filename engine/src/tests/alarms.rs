@@ -142,3 +142,16 @@ fn ten_thousand_timers_need_one_deadline_and_a_flood_spares_active_keys() {
     assert!(rig.engine.state_bytes(rig.id("a")) <= 2 << 20);
     assert_eq!(rig.engine.next_deadline_ms(rig.now), Some(3_600_000));
 }
+
+#[test]
+fn a_huge_key_or_column_costs_no_other_key_its_alarm() {
+    let mut rig =
+        Rig::config(&alarm("when = 'true'; columns = 'note'; memory = '8KiB'"), Restarts::FromJournal);
+    let huge = "x".repeat(9000);
+    for row in [json!({"id": 1}), json!({"id": 2}), json!({"id": 2, "note": huge}), json!({"id": huge})] {
+        rig.push("s", row);
+        assert!(rig.engine.state_bytes(rig.id("a")) <= 8 << 10);
+    }
+    let counters = rig.counters("a");
+    assert_eq!((rig.alarm_view().active, counters.dropped_values, counters.evicted_keys), (2, 1, 1));
+}

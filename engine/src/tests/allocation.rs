@@ -28,6 +28,10 @@ fn steady_rows_allocate_nothing() {
         rule("SELECT k, sum(v) AS s FROM e GROUP BY k, WINDOW(WIDTH 5 MESSAGES 9s DURATION)"),
         rule("SELECT min(v) AS lo FROM e GROUP BY WINDOW(WIDTH 100 MESSAGES STEP 1 MESSAGES)"),
         rule("SELECT avg(v) OVER (PARTITION BY k RANGE 5s) AS a FROM (SELECT k, v FROM e)"),
+        rule("SELECT k, time_avg(v) AS a, increase(ts) AS n FROM e GROUP BY k, site, WINDOW(EVERY 1s ZONE 'Europe/Berlin' HOLD 9s BY k)"),
+        rule("SELECT counter_step(ts) OVER (PARTITION BY k) AS n FROM e WHERE deadband(v, '5%') OVER (PARTITION BY k)"),
+        "[alarm.a]\nfrom = 'e'\nby = 'k'\nwhen = 'v > 2'\nfor = '50ms'".into(),
+        "[alarm.a]\nfrom = 'e'\nby = 'k'\nsilent_for = '50ms'\ncolumns = 'v'".into(),
         "[[rollup]]\nfrom = 'e'\nvalue_column = 'v'\nby = ['k']\ntime = '1s'\nintervals = 3\nencoding = 'arle'".into(),
     ] {
         let plan = Arc::new(plan_config(&tables).unwrap());

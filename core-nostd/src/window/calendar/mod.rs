@@ -128,7 +128,8 @@ impl Closing {
 ///
 /// With a hold, each row has a *span*, from its time until the next row of its series or for the hold if
 /// that is sooner. Spans are cut at boundaries, and a counter's step is shared among the windows that it
-/// covers. A window with [`Measure::Increase`] waits for the next reading of each counter, for up to the hold.
+/// covers. A window with [`Measure::Increase`] waits for the next reading of each counter, for up to the hold,
+/// or until the limit could not hold more open windows.
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
 pub struct CalendarWindow<V: Datum, S: Storage> {
@@ -183,11 +184,12 @@ impl<V: Datum, S: Storage> CalendarWindow<V, S> {
     /// returns false, call that.
     #[inline]
     pub fn observe_quietly(&mut self, time: i64, tolerance_ms: i64, rules: &Rules) -> bool {
-        let Some(Slots { open, .. }) = &self.slots else { return false };
+        let Some(slots @ Slots { open, .. }) = &self.slots else { return false };
         let clock = self.clock.max(time);
         let watermark = self.watermark.max(clock - tolerance_ms);
-        let is_quiet =
-            time >= open.start && (watermark < open.end || self.series.must_wait(open.end, watermark, rules));
+        let mut is_waiting =
+            || !slots.is_far_behind(watermark) && self.series.must_wait(open.end, watermark, rules);
+        let is_quiet = time >= open.start && (watermark < open.end || is_waiting());
         if is_quiet {
             self.clock = clock;
             self.watermark = watermark;
@@ -296,7 +298,10 @@ impl<V: Datum, S: Storage> CalendarWindow<V, S> {
         while slots.open.end <= self.watermark {
             let open = slots.open;
             if closing.input_end.is_none() && self.series.must_wait(open.end, self.watermark, rules) {
-                return;
+                if slots.can_wait(self.watermark, rules, cx) {
+                    return;
+                }
+                cx.losses.keys += 1;
             }
             self.series.close(slots, until, self.clock, rules, cx);
             slots.open = slots.at(open.end, rules);

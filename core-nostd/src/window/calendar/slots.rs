@@ -5,7 +5,10 @@ use core::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::{Rules, Slot};
+use crate::aggregate::Accumulator;
+use crate::storage::item_cost;
 use crate::window::groups::Groups;
+use crate::window::track::Slice;
 use crate::window::{Context, Member, Results, Span};
 use crate::{Datum, Held, Storage};
 
@@ -35,6 +38,26 @@ impl<V: Datum, S: Storage> Slots<V, S> {
             assert!(self.recent.holds(time), "a calendar must give the slot around the time");
         }
         self.recent.fitted_to(&self.open, time)
+    }
+
+    /// Whether two windows or more are overdue.
+    #[inline]
+    pub fn is_far_behind(&self, watermark: i64) -> bool {
+        watermark - self.open.end >= self.open.end - self.open.start
+    }
+
+    /// Whether every group can have a slice in each slot up to the watermark. If not, waiting any longer
+    /// would cost shares, while closing only moves them to a later window.
+    pub fn can_wait(&self, watermark: i64, rules: &Rules, cx: &Context<V>) -> bool {
+        if !self.is_far_behind(watermark) {
+            return true;
+        }
+        let slots = ((watermark - self.open.start) / (self.open.end - self.open.start) + 2).unsigned_abs();
+        let slice_bytes = item_cost::<Slice, S>() + cx.aggregates.len() * item_cost::<Accumulator<V, S>, S>();
+        // A ring takes up to half as much again as its items, and the groups' table needs room too.
+        let needed =
+            slots.saturating_mul(2 * slice_bytes as u64).saturating_mul(self.groups.count().max(1) as u64);
+        needed <= (cx.limit_bytes - rules.series_bytes(cx.limit_bytes)) as u64
     }
 
     /// Adds to a group in one slot.

@@ -4,6 +4,7 @@ use weir_core::aggregate::Aggregate;
 use weir_core::window::bytes_for_one_key;
 use weir_core::window::calendar::CalendarWindow;
 
+use super::calendar::CalendarPlan;
 use super::stage::{Accumulation, AnalyticKind, Item, Stage};
 use crate::value::costs::{COLUMN_BYTES, VALUE_BYTES};
 use crate::value::heap::Heap;
@@ -89,7 +90,8 @@ pub fn share_out(stages: &mut [Stage], cap_bytes: usize) -> Result<bool, usize> 
 pub fn plan_bytes(stage: &Stage) -> usize {
     let wide_rows = if stage.uses_star { 2 * Row::KEPT_COLUMNS * COLUMN_BYTES } else { 0 };
     let spare_frames = if stage.leads.is_empty() { 0 } else { SPARE_FRAME_BYTES };
-    2048 + 256 * stage.nodes + stage.pattern_bytes + wide_rows + spare_frames
+    let zone = stage.calendar().map_or(0, CalendarPlan::zone_bytes);
+    2048 + 256 * stage.nodes + zone + stage.pattern_bytes + wide_rows + spare_frames
 }
 
 /// The most that one row's expressions may build, and the most that one output row may take.

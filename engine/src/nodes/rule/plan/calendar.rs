@@ -49,6 +49,20 @@ impl CalendarPlan {
         self.measures[..count].iter().map(|measure| measure.sums().len()).sum()
     }
 
+    /// Whether its results may be held back long after their windows have ended.
+    pub fn waits(&self) -> bool {
+        self.measures.contains(&Measure::Increase)
+    }
+
+    pub fn lacks_local_zone(&self) -> bool {
+        self.zone.as_ref().is_some_and(TimeZone::is_unknown)
+    }
+
+    /// For a named zone, its rules and the list of names that opening the database makes.
+    pub fn zone_bytes(&self) -> usize {
+        if self.zone.as_ref().is_some_and(|zone| zone.to_fixed_offset().is_err()) { 256 << 10 } else { 0 }
+    }
+
     pub fn exprs(&mut self) -> impl Iterator<Item = &mut Expr> {
         self.series.iter_mut().chain(self.arguments.iter_mut().flatten())
     }

@@ -31,7 +31,7 @@ pub fn identity(statement: &Statement, stages: &[Stage], named: &[&Stream], even
         }
     }
     // FROM and TO are placed by the zone database, and steer a replay without being in the journal.
-    for calendar in stages.iter().flat_map(|stage| &stage.window).flat_map(|window| &window.calendar) {
+    for calendar in stages.iter().filter_map(Stage::calendar) {
         form.part("calendar", (calendar.range.start, calendar.range.end));
     }
     let mode = if event_time { "event" } else { "arrival" };

@@ -22,6 +22,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use weir_core::window::Shape;
 
+use self::calendar::CalendarPlan;
 use self::schema::Schema;
 use self::scope::Surroundings;
 use self::stage::Stage;
@@ -91,6 +92,11 @@ impl RulePlan {
             planner.warnings.push(warning.help("add max_wait = \"1m\", or whatever suits, to the rule"));
         }
         let stages = compiled.stages;
+        if stages.iter().filter_map(Stage::calendar).any(CalendarPlan::lacks_local_zone) {
+            let warning =
+                spec.name.place.error("the system's time zone cannot be found, so ZONE 'local' is UTC");
+            planner.warnings.push(warning.help("name the zone, or set /etc/localtime and install tzdata"));
+        }
         let event_time = planner.inputs().all(|input| input.event_time);
         let names = stages[stages.len() - 1].output_names();
         let plan = RulePlan {
@@ -128,7 +134,8 @@ impl RulePlan {
 
     fn describe(&self, stream: &mut Stream, planner: &Planner) {
         let stages = || self.stages.iter();
-        let waits = stages().any(|stage| !stage.leads.is_empty());
+        let waits = stages()
+            .any(|stage| !stage.leads.is_empty() || stage.calendar().is_some_and(CalendarPlan::waits));
         stream.summary = summary(&self.stages, if self.event_time { "event" } else { "arrival" });
         stream.reads = self.stages[0].columns();
         stream.needs = self.stages[0].column_names().cloned().collect();

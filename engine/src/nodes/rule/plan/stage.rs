@@ -239,6 +239,10 @@ impl Stage {
         Some(names)
     }
 
+    pub fn calendar(&self) -> Option<&CalendarPlan> {
+        self.window.as_ref()?.calendar.as_ref()
+    }
+
     /// Whether it drops a row that has no usable time.
     pub fn needs_time(&self) -> bool {
         self.window.as_ref().is_some_and(|window| window.shape.needs_time())

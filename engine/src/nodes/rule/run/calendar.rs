@@ -76,18 +76,10 @@ pub struct Journalled<'a> {
 
 impl Calendar for Journalled<'_> {
     fn slot_at(&self, time: i64) -> Slot {
-        let answer = self.lookups.recorded(&|| {
-            let Slot { start, end, window_start } = self.plan.slot_at(time);
-            [start, end, window_start].into_iter().map(Value::int).collect()
-        });
+        let slot = self.lookups.slot(&|| self.plan.slot_at(time));
         // A replay that has gone astray is reported by its digest. It must still have a slot to go on with.
-        read_slot(&answer).filter(|slot| slot.holds(time)).unwrap_or_else(|| self.plan.slot_at(time))
+        slot.filter(|slot| slot.holds(time)).unwrap_or_else(|| self.plan.slot_at(time))
     }
-}
-
-fn read_slot(answer: &Value) -> Option<Slot> {
-    let part = |index| answer.need_array().ok()?.get(index)?.need_whole().ok()?.try_into().ok();
-    Some(Slot { start: part(0)?, end: part(1)?, window_start: part(2)? })
 }
 
 impl<'a> Env<'a> {

@@ -2,6 +2,8 @@
 
 use std::cell::RefCell;
 
+use weir_core::window::calendar::Slot;
+
 use crate::node::Call;
 use crate::nodes::rollup::{Figure, RollupNode};
 use crate::report::StreamId;
@@ -11,8 +13,8 @@ pub trait Lookups {
     /// For `rollup()`.
     fn figure(&self, rollup: StreamId, figure: Figure, interval: u64, key: &[Value]) -> Value;
 
-    /// An answer from outside the engine, such as a zone's boundaries.
-    fn recorded(&self, ask: &dyn Fn() -> Value) -> Value;
+    /// Boundaries from the zone database.
+    fn slot(&self, ask: &dyn Fn() -> Slot) -> Option<Slot>;
 }
 
 /// Asks the nodes themselves.
@@ -33,8 +35,12 @@ impl Live<'_> {
 }
 
 impl Lookups for Live<'_> {
-    fn recorded(&self, ask: &dyn Fn() -> Value) -> Value {
-        self.noted(ask())
+    fn slot(&self, ask: &dyn Fn() -> Slot) -> Option<Slot> {
+        let slot = ask();
+        for time in [slot.start, slot.end, slot.window_start] {
+            self.noted(Value::int(time));
+        }
+        Some(slot)
     }
 
     fn figure(&self, rollup: StreamId, figure: Figure, interval: u64, key: &[Value]) -> Value {
@@ -54,8 +60,9 @@ impl Recorded {
 }
 
 impl Lookups for Recorded {
-    fn recorded(&self, _: &dyn Fn() -> Value) -> Value {
-        self.next()
+    fn slot(&self, _: &dyn Fn() -> Slot) -> Option<Slot> {
+        let time = || self.next().as_number()?.integer()?.try_into().ok();
+        Some(Slot { start: time()?, end: time()?, window_start: time()? })
     }
 
     fn figure(&self, _: StreamId, _: Figure, _: u64, _: &[Value]) -> Value {

@@ -62,8 +62,7 @@ impl Stage {
         self.analytics.len() == plan.analytics.len()
             && self.waiting.as_ref().map_or(plan.leads.is_empty(), |waiting| waiting.fits(plan))
             && self.windowing.is_some() == plan.window.is_some()
-            && self.calendar().is_some()
-                == plan.window.as_ref().is_some_and(|window| window.calendar.is_some())
+            && self.calendar().is_some() == plan.calendar().is_some()
             && self.projection.fits(plan)
     }
 
