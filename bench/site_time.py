@@ -174,6 +174,8 @@ def idle_share(timers: int) -> float:
         (status,) = site.status()["alarms"]
         if status["waiting"] != timers:
             raise jobs.WrongOutput(f"{status['waiting']} timers are waiting, not {timers}")
+        # The commit that releases the sent rows is still to come.
+        time.sleep(7)
         before = cpu_seconds(agent.pid)
         time.sleep(seconds)
         return (cpu_seconds(agent.pid) - before) / seconds
