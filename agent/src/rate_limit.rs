@@ -8,7 +8,7 @@ pub struct RateLimit {
 }
 
 /// What is left of a [`RateLimit`]. It starts full.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct TokenBucket {
     /// When it will be full again. `None` if it has never been used.
     full_at_ms: Option<i64>,

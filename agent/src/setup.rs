@@ -35,7 +35,8 @@ impl Setup {
     }
 
     fn over_the_limit(&self) -> Diagnostic {
-        let (agent, ceiling) = (&self.config.agent, self.ceiling.bytes());
+        let agent = &self.config.agent;
+        let ceiling = self.ceiling.bytes();
         let limit = match agent.memory_place {
             Some(_) => "`memory` allows".into(),
             None => format!("the board `{}` allows", agent.board.name),

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::{ConfigPath, Failure};
-use crate::service as daemon;
+use crate::service;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,8 +17,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
 }
 
 pub(super) fn serve(config_path: &Path, stop_after: Option<Duration>) -> Result<(), Failure> {
-    daemon::run(config_path, stop_after).map_err(|error| match error {
-        daemon::Error::Config(diagnostic) => Failure::Invalid(diagnostic),
-        daemon::Error::Other(message) => Failure::Other(message),
+    service::run(config_path, stop_after).map_err(|error| match error {
+        service::Error::Config(diagnostic) => Failure::Invalid(diagnostic),
+        service::Error::Other(message) => Failure::Other(message),
     })
 }

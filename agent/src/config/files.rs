@@ -35,9 +35,8 @@ pub fn read(path: &Path) -> Result<SourceText, String> {
     read_and_warn(path, &mut Vec::new())
 }
 
-/// Warns of a file that is not UTF-8, since one stray byte changes how all of it is read.
-pub fn read_and_warn(path: &Path, warnings: &mut Vec<Diagnostic>) -> Result<SourceText, String> {
-    let name = path.display().to_string();
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
+    let name = path.display();
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
@@ -45,6 +44,13 @@ pub fn read_and_warn(path: &Path, warnings: &mut Vec<Diagnostic>) -> Result<Sour
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(format!("{name} is larger than the limit of {}", format_size(MAX_FILE_BYTES)));
     }
+    Ok(bytes)
+}
+
+/// Warns of a file that is not UTF-8, since one stray byte changes how all of it is read.
+pub fn read_and_warn(path: &Path, warnings: &mut Vec<Diagnostic>) -> Result<SourceText, String> {
+    let name = path.display().to_string();
+    let bytes = read_bytes(path)?;
     let (text, encoding) = encoding::decode(&bytes);
     tracing::debug!("config: read {name}, {} bytes of {}", bytes.len(), encoding.name());
     if encoding != UTF_8 {

@@ -1,23 +1,23 @@
-//! The one place where the bytes of a file become text. All the work is the libraries'.
+//! The one place where bytes become text, through `encoding_rs`.
 
 use std::io::Read;
 
-use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::WINDOWS_1252;
 pub use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-/// The detector takes a country's domain as a hint of what to expect. Iceland's expects Windows-1252
-/// and nothing else. Without a hint, the `m³` of a Western spreadsheet is taken for Polish.
-const EXPECT_WINDOWS_1252: Option<&[u8]> = Some(b"is");
-
-/// The encoding of a file that has no byte order mark, from all of it or from a part.
+/// The encoding of text that has no byte order mark, from all of it or from its start.
+///
+/// There are only the two that the manual promises. A statistical detector takes units such as `µS/cm`
+/// for Chinese, even when it is told to expect a Western file.
 pub fn detect(bytes: &[u8], reaches_end: bool) -> &'static Encoding {
-    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    detector.feed(bytes, reaches_end);
-    detector.guess(EXPECT_WINDOWS_1252, Utf8Detection::Allow)
+    match str::from_utf8(bytes) {
+        Err(error) if reaches_end || error.error_len().is_some() => WINDOWS_1252,
+        _ => UTF_8,
+    }
 }
 
-/// The text of a whole file, and the encoding that it was read in. A byte order mark overrules detection.
+/// The text of a whole file, and the encoding that it was read in. A byte order mark comes first.
 pub fn decode(bytes: &[u8]) -> (String, &'static Encoding) {
     let (text, encoding, _) = detect(bytes, true).decode(bytes);
     (text.into_owned(), encoding)
@@ -35,10 +35,20 @@ mod tests {
 
     #[test]
     fn the_words_and_units_of_western_spreadsheets_keep_their_meaning() {
-        for word in ["Küche", "30 °C", "Flow [m³/h]", "µg/m³", "±0.5", "Ø 50", "5 €", "Fenêtre", "così"]
-        {
+        for word in [
+            "µS/cm;µS/cm",
+            "Küche",
+            "30 °C",
+            "Flow [m³/h]",
+            "µg/m³",
+            "±0.5",
+            "Ø 50",
+            "5 €",
+            "Fenêtre",
+            "così",
+        ] {
             let text = format!("name;address\n{word};1\n");
-            assert_eq!(decode(&encoding_rs::WINDOWS_1252.encode(&text).0).0, text);
+            assert_eq!(decode(&WINDOWS_1252.encode(&text).0).0, text);
             assert_eq!(decode(text.as_bytes()), (text, UTF_8));
         }
     }

@@ -12,7 +12,7 @@ use super::encoding::{Encoding, transcoded};
 
 const CHUNK_BYTES: usize = 128 << 10;
 
-pub struct Input {
+pub struct InputBuffer {
     /// The file that `reader` reads, to wait on and to ask its position.
     file: File,
     reader: Box<dyn Read>,
@@ -23,12 +23,12 @@ pub struct Input {
     pub file_bytes: Option<u64>,
 }
 
-impl Input {
-    pub fn open(path: &Path, encoding: Option<&'static Encoding>) -> io::Result<Input> {
+impl InputBuffer {
+    pub fn open(path: &Path, encoding: Option<&'static Encoding>) -> io::Result<InputBuffer> {
         let file =
             if path == "-" { io::stdin().as_fd().try_clone_to_owned()?.into() } else { File::open(path)? };
         let about = file.metadata()?;
-        Ok(Input {
+        Ok(InputBuffer {
             reader: Box::new(transcoded(file.try_clone()?, encoding)),
             file,
             buffer: Vec::new(),

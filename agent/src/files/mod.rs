@@ -1,4 +1,5 @@
-//! Recorded rows in files and pipes: JSON Lines, a JSON array, or CSV as spreadsheets save it.
+//! Files as people save them: text in any encoding, CSV for every reader of it, and recorded rows in
+//! JSON Lines, a JSON array or CSV, from a file or a pipe.
 
 mod cells;
 pub mod csv;
@@ -16,9 +17,9 @@ use weir_engine::value::columns::Columns;
 
 pub use self::cells::DecimalMark;
 use self::encoding::{Encoding, UTF_8};
-use self::input::Input;
+use self::input::InputBuffer;
 use self::objects::Objects;
-use self::table::Table;
+use self::table::CsvRows;
 
 /// One line, array element or CSV record may be this long.
 const MAX_RECORD_BYTES: usize = 16 << 20;
@@ -40,7 +41,7 @@ pub struct CsvOptions {
     /// The decimal mark, for numbers such as 1,234 [default: found from the other numbers]
     #[arg(long, value_enum, value_name = "MARK")]
     decimal: Option<DecimalMark>,
-    /// The encoding of a file with no byte order mark, such as windows-1250 or utf-16le [default: detected]
+    /// The encoding of a file with no byte order mark, such as windows-1250 or utf-16le [default: UTF-8, or else windows-1252]
     #[arg(long, value_name = "NAME", value_parser = parse_encoding)]
     encoding: Option<&'static Encoding>,
 }
@@ -63,14 +64,14 @@ enum Format {
     /// With the size of the sample that was too small to tell.
     Undecided(usize),
     Json(Objects),
-    Csv(Box<Table>),
+    Csv(Box<CsvRows>),
 }
 
 /// Reads rows in constant memory.
 pub struct Recording {
     /// The path, or "standard input".
     pub name: String,
-    input: Input,
+    input: InputBuffer,
     format: Format,
     options: CsvOptions,
     columns: Columns,
@@ -80,8 +81,8 @@ impl Recording {
     /// Opens a file or, for `-`, standard input.
     pub fn open(path: &Path, options: &CsvOptions) -> Result<Recording, String> {
         let name = if path == "-" { "standard input".into() } else { path.display().to_string() };
-        let input =
-            Input::open(path, options.encoding).map_err(|error| format!("cannot read {name}: {error}"))?;
+        let input = InputBuffer::open(path, options.encoding)
+            .map_err(|error| format!("cannot read {name}: {error}"))?;
         Ok(Recording {
             name,
             input,
@@ -168,7 +169,7 @@ impl Recording {
         if let Some(objects) = Objects::recognise(sample, is_whole) {
             return Ok(Format::Json(objects));
         }
-        let table = Table::recognise(&self.input, &self.options)?;
+        let table = CsvRows::recognise(&self.input, &self.options)?;
         Ok(table.map_or(Format::Undecided(sample.len()), |table| Format::Csv(table.into())))
     }
 }

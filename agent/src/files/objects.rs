@@ -4,7 +4,7 @@ use weir_engine::json::{self, Layout};
 use weir_engine::value::Row;
 use weir_engine::value::columns::Columns;
 
-use super::input::{Input, count_lines};
+use super::input::{InputBuffer, count_lines};
 use super::{MAX_RECORD_BYTES, Next};
 
 /// Where lines keep changing their layout, learning each would only add to the work.
@@ -61,7 +61,7 @@ impl Objects {
     }
 
     #[inline(always)]
-    pub fn next(&mut self, input: &mut Input, columns: &Columns, row: &mut Row) -> Next {
+    pub fn next(&mut self, input: &mut InputBuffer, columns: &Columns, row: &mut Row) -> Next {
         if self.next_by_layout(input, row).is_some() {
             Next::Row
         } else {
@@ -70,7 +70,7 @@ impl Objects {
     }
 
     #[inline(always)]
-    fn next_by_layout(&mut self, input: &mut Input, row: &mut Row) -> Option<()> {
+    fn next_by_layout(&mut self, input: &mut InputBuffer, row: &mut Row) -> Option<()> {
         let layout = self.layout.as_ref().filter(|_| self.scanned == 0 && !self.overlong)?;
         let unread = input.unread();
         let unread_line =
@@ -84,7 +84,7 @@ impl Objects {
     }
 
     #[inline(never)]
-    fn next_in_full(&mut self, input: &mut Input, columns: &Columns, row: &mut Row) -> Next {
+    fn next_in_full(&mut self, input: &mut InputBuffer, columns: &Columns, row: &mut Row) -> Next {
         loop {
             if self.by_brackets && self.scanned == 0 && !self.overlong {
                 self.skip_separators(input);
@@ -157,7 +157,7 @@ impl Objects {
         indent <= first_indent && matches!(unread[..at - indent].last(), Some(b'\n' | b'\r'))
     }
 
-    fn starved(&mut self, input: &mut Input) -> Next {
+    fn starved(&mut self, input: &mut InputBuffer) -> Next {
         if input.at_end {
             let is_cut = std::mem::take(&mut self.in_array);
             return if is_cut { Next::Bad("the array has no closing bracket".into()) } else { Next::End };
@@ -176,7 +176,7 @@ impl Objects {
         memchr::memchr2(b'\n', b'\r', &unread[self.scanned..]).map(|at| self.scanned + at + 1)
     }
 
-    fn skip_separators(&mut self, input: &mut Input) {
+    fn skip_separators(&mut self, input: &mut InputBuffer) {
         let is_separator = |byte: &&u8| match byte {
             b'[' => !std::mem::replace(&mut self.in_array, true),
             b']' => std::mem::take(&mut self.in_array),

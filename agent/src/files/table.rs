@@ -9,14 +9,14 @@ use super::cells::Cells;
 use super::csv::{Fed, Reader, Record, separators};
 use super::encoding::{self, Encoding, UTF_8};
 use super::headings::{Sampled, count_subheadings, find_header, is_annotation, name_columns};
-use super::input::Input;
+use super::input::InputBuffer;
 use super::{CsvOptions, MAX_RECORD_BYTES, Next, SAMPLE_BYTES, SAMPLE_PATIENCE};
 
 const SAMPLE_RECORDS: usize = 200;
 /// How many lines above the header are looked for again further down. Each costs time on every row.
 const MAX_TITLES: usize = 8;
 
-pub struct Table {
+pub struct CsvRows {
     reader: Reader,
     /// Unknown for as long as all is ASCII.
     pub encoding: Option<&'static Encoding>,
@@ -41,9 +41,9 @@ enum Previous {
     Row,
 }
 
-impl Table {
+impl CsvRows {
     /// `None` if more input is needed to tell.
-    pub fn recognise(input: &Input, options: &CsvOptions) -> Result<Option<Table>, String> {
+    pub fn recognise(input: &InputBuffer, options: &CsvOptions) -> Result<Option<CsvRows>, String> {
         let text = input.unread();
         let separator = separators(text)[0];
         let encoding = if text.is_ascii() { None } else { Some(detect(text)) };
@@ -80,7 +80,7 @@ impl Table {
             // Only to learn the decimal mark.
             let _ = cells.read(cell);
         }
-        Ok(Some(Table {
+        Ok(Some(CsvRows {
             reader: Reader::new(separator),
             encoding,
             cells,
@@ -101,7 +101,12 @@ impl Table {
         self.reader.record().line
     }
 
-    pub fn next(&mut self, input: &mut Input, columns: &Columns, row: &mut Row) -> Result<Next, String> {
+    pub fn next(
+        &mut self,
+        input: &mut InputBuffer,
+        columns: &Columns,
+        row: &mut Row,
+    ) -> Result<Next, String> {
         loop {
             let mut unread = input.unread();
             let available = unread.len();
@@ -207,7 +212,7 @@ impl Table {
     }
 }
 
-/// Detection is slow from the first byte that is not ASCII, so it sees a bounded sample from there.
+/// Looks at a sample from the first byte that is not ASCII.
 fn detect(bytes: &[u8]) -> &'static Encoding {
     let end = bytes.len().min(Encoding::ascii_valid_up_to(bytes) + SAMPLE_BYTES);
     encoding::detect(&bytes[..end], false)
@@ -222,7 +227,7 @@ fn sampled(record: &Record, encoding: Option<&'static Encoding>) -> Sampled {
 }
 
 fn sample(
-    input: &Input,
+    input: &InputBuffer,
     separator: u8,
     encoding: Option<&'static Encoding>,
     through_line: u64,

@@ -12,6 +12,7 @@ use weir_engine::diagnostic::Diagnostic;
 use weir_engine::units::KIB;
 
 use crate::config::Context;
+use crate::files::encoding::transcoded;
 
 pub const TLS_KEYS: &[&str] = &["ca_file", "cert_file", "key_file"];
 pub const LOGIN_KEYS: &[&str] = &["username", "username_file", "password", "password_file"];
@@ -82,12 +83,12 @@ impl Secret {
 fn read_secret(path: &Path) -> Result<String, String> {
     let mut text = String::new();
     File::open(path)
-        .and_then(|file| file.take(MAX_SECRET_BYTES + 1).read_to_string(&mut text))
+        .and_then(|file| transcoded(file, None).take(MAX_SECRET_BYTES + 1).read_to_string(&mut text))
         .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    match text.len() as u64 <= MAX_SECRET_BYTES {
-        true => Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into()),
-        false => Err(format!("{} is too large to be a secret", path.display())),
+    if text.len() as u64 > MAX_SECRET_BYTES {
+        return Err(format!("{} is too large to be a secret", path.display()));
     }
+    Ok(text.trim_end_matches(['\r', '\n']).into())
 }
 
 /// Fills in `{gateway}`. Other braces stay, since names and topics may have their own.

@@ -2,14 +2,15 @@
 
 use std::fmt::Display;
 use std::sync::{Arc, Mutex, Weak};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use weir_engine::diagnostic::{abridged, printable};
 
 use super::{InputQueue, LinkKind, LinkState, lock};
+use crate::rate_limit::{RateLimit, TokenBucket};
 
 const MAX_DETAIL_CHARS: usize = 400;
-const WARNING_PAUSE: Duration = Duration::from_secs(60);
+const WARNINGS: RateLimit = RateLimit { burst: 1, period_ms: 60_000 };
 
 /// All that is known of one link.
 #[derive(Clone, Debug)]
@@ -30,14 +31,22 @@ pub struct Counter {
     pub moved_at: Instant,
     /// The latest cause given to [`Reporter::problem`].
     pub detail: Option<String>,
-    logged_at: Option<Instant>,
+    created: Instant,
+    warnings: TokenBucket,
 }
 
 impl LinkReport {
     fn count(&mut self, name: &'static str, amount: u64) -> &mut Counter {
         let now = Instant::now();
         let index = self.counters.iter().position(|counter| counter.name == name).unwrap_or_else(|| {
-            self.counters.push(Counter { name, count: 0, moved_at: now, detail: None, logged_at: None });
+            self.counters.push(Counter {
+                name,
+                count: 0,
+                moved_at: now,
+                detail: None,
+                created: now,
+                warnings: TokenBucket::default(),
+            });
             self.counters.len() - 1
         });
         let counter = &mut self.counters[index];
@@ -141,8 +150,7 @@ impl Reporter {
         let mut health = lock(&self.health);
         let entry = health.count(counter, amount);
         entry.detail = Some(detail.clone());
-        if entry.logged_at.is_none_or(|at| now.duration_since(at) >= WARNING_PAUSE) {
-            entry.logged_at = Some(now);
+        if entry.warnings.take(WARNINGS, entry.created.elapsed().as_millis() as i64) {
             let total = entry.count;
             let name = printable(&health.name);
             tracing::warn!("{} {name}: {detail} ({counter}: {total})", health.kind.noun());

@@ -3,12 +3,13 @@
 use std::collections::{HashMap, VecDeque};
 
 use crate::link::{Feed, FeedControl, InputQueue};
+use crate::rate_limit::{RateLimit, TokenBucket};
 use crate::setup::Setup;
 use crate::store::{Error, Store};
 
 /// Roughly how far back the rate of a sink's rows is averaged.
 const RATE_MEMORY_MS: f64 = 600_000.0;
-const REPORT_PAUSE_MS: i64 = 60_000;
+const LOSS_REPORTS: RateLimit = RateLimit { burst: 1, period_ms: 60_000 };
 /// The wait of a backlog is known to this step, for so many steps. That is past the health's limit.
 const MARK_MS: i64 = 5000;
 const MAX_MARKS: usize = 16;
@@ -27,7 +28,9 @@ pub struct Delivery {
     /// For a history: the rows that it took, and those whose partition ran out.
     pub kept: u64,
     pub expired: u64,
-    reported: (u64, Option<i64>),
+    /// How many of `dropped` have been announced.
+    reported: u64,
+    reports: TokenBucket,
     recent_bytes: f64,
     recent_ms: f64,
     marks: VecDeque<Mark>,
@@ -99,7 +102,7 @@ impl Deliveries {
             let rows = backlog.end.saturating_sub(backlog.start.max(sink.accepted()));
             sink.dropped += rows;
             // The store's own error says why.
-            sink.reported.0 += rows;
+            sink.reported += rows;
             sink.feed = None;
             total += rows;
         }
@@ -153,10 +156,9 @@ impl Deliveries {
     pub fn unreported_losses(&mut self, now_ms: i64) -> Vec<(usize, u64)> {
         let mut losses = Vec::new();
         for (index, sink) in self.sinks.iter_mut().enumerate() {
-            let (reported, at) = sink.reported;
-            if sink.dropped > reported && at.is_none_or(|at| now_ms - at >= REPORT_PAUSE_MS) {
-                sink.reported = (sink.dropped, Some(now_ms));
-                losses.push((index, sink.dropped - reported));
+            if sink.dropped > sink.reported && sink.reports.take(LOSS_REPORTS, now_ms) {
+                losses.push((index, sink.dropped - sink.reported));
+                sink.reported = sink.dropped;
             }
         }
         losses

@@ -35,7 +35,7 @@ pub struct StreamOutput {
     kind: StreamKind,
     /// The shortest `max_delay` of its sinks, if it has any.
     max_delay_ms: Option<i64>,
-    /// The ingest shows this stream's rows to watchers, with the columns that no reader uses.
+    /// [`Ingest`](super::ingest::Ingest) shows this stream's rows to watchers, with the columns that no reader uses.
     pub is_shown_whole: bool,
     pub tally: Tally,
 }
@@ -57,17 +57,16 @@ pub struct Egress {
 
 impl Egress {
     pub fn new(now: Now) -> Egress {
-        let (schedule, taps, streams, json) = Default::default();
         Egress {
             store: None,
             error: None,
-            schedule,
-            taps,
-            streams,
+            schedule: Schedule::default(),
+            taps: Taps::default(),
+            streams: Vec::new(),
             now,
             subject: None,
             max_row_bytes: 0,
-            json,
+            json: Vec::new(),
         }
     }
 

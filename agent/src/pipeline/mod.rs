@@ -1,7 +1,4 @@
 //! The engine and the store, joined by the single commit.
-//!
-//! It has no thread and reads no clock, so the crash simulation drives the very code that runs.
-//! Input is acknowledged, and rows are fed to sinks, only after the commit that holds them.
 
 pub mod cpu_limit;
 mod delivery;
@@ -38,6 +35,24 @@ use crate::store::{self, Disk, HistoryPage, HistoryQuery, Store};
 /// How often an agent that commits nothing looks whether its store has been deleted.
 const LOCATE_MS: i64 = 2000;
 
+/// Takes input through the engine into the store, and feeds the sinks from there. It has no thread and
+/// is told the time, so the crash simulation drives the very code that runs.
+///
+/// **Call order.** [`start`](Self::start) until it succeeds. Then [`take`](Self::take) each input in the
+/// order of arrival, and [`turn`](Self::turn) after each batch and when [`wait_ms`](Self::wait_ms) has
+/// passed. [`commit`](Self::commit) and [`reload`](Self::reload) may come between any two calls, and
+/// [`close`](Self::close) comes last.
+///
+/// **The commit.** One commit holds the new rows and their numbers, the state of nodes and decoders, the
+/// ids of the messages consumed, the records of links, and what sinks have delivered. Input is
+/// acknowledged, and rows are fed to sinks, only after the commit that holds them.
+///
+/// **Failure.** After `start`, only `close` returns an error. A failed commit undoes all since the last
+/// one: brokers send their messages again, other input is counted as lost, and no more is taken until a
+/// later `turn` has reopened the store. Sinks go on with what was committed.
+///
+/// **Time.** A time earlier than the last is taken as the last. Steps of the wall clock must be told
+/// through [`clock_stepped`](Self::clock_stepped).
 pub struct Pipeline {
     setup: Arc<Setup>,
     input_queue: InputQueue,
@@ -221,9 +236,10 @@ impl Pipeline {
             self.located_ms = now.monotonic_ms;
             is_deleted = !self.disk.is_in_place();
         }
-        match is_due || is_deleted || self.out.needs_commit() || self.ingest.is_urgent() {
-            true => self.commit(),
-            false => self.feed_sinks(),
+        if is_due || is_deleted || self.out.needs_commit() || self.ingest.is_urgent() {
+            self.commit();
+        } else {
+            self.feed_sinks();
         }
     }
 
@@ -258,8 +274,11 @@ impl Pipeline {
     }
 
     fn try_commit(&mut self, snapshots: bool) -> Result<(), store::Error> {
-        self.out.error.take().map_or(Ok(()), Err)?;
-        let (Some(store), now_ms) = (&mut self.out.store, self.out.now.monotonic_ms) else { return Ok(()) };
+        if let Some(error) = self.out.error.take() {
+            return Err(error);
+        }
+        let Some(store) = &mut self.out.store else { return Ok(()) };
+        let now_ms = self.out.now.monotonic_ms;
         self.deliveries.release(store, true)?;
         saved::save(&mut self.engine, store, snapshots)?;
         store.expire_displaced(self.out.now)?;

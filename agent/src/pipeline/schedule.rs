@@ -42,7 +42,9 @@ impl Schedule {
         if was_forced {
             self.forced_commits.take(FORCED, now);
         }
-        (self.regular, self.forced, self.bytes) = (None, None, 0);
+        self.regular = None;
+        self.forced = None;
+        self.bytes = 0;
     }
 }
 

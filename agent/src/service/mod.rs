@@ -116,7 +116,9 @@ struct Service {
 
 impl Service {
     async fn start(setup: Arc<Setup>) -> Result<Service, Error> {
-        let (agent, input_queue, clock) = (&setup.config.agent, InputQueue::default(), Clock::new());
+        let agent = &setup.config.agent;
+        let input_queue = InputQueue::default();
+        let clock = Clock::new();
         let disk = Arc::new(StateDir::lock(&agent.state_dir).map_err(Error::Other)?);
         let pipeline =
             Pipeline::new(setup.clone(), disk, input_queue.clone(), fastrand::u64(..), clock.now());
@@ -163,7 +165,8 @@ impl Service {
     }
 
     fn allow(&self, setup: Setup) -> Result<Setup, Diagnostic> {
-        let (old, new) = (&self.setup.config.agent, &setup.config.agent);
+        let old = &self.setup.config.agent;
+        let new = &setup.config.agent;
         let fixed = [("state_dir", old.state_dir != new.state_dir), ("socket", old.socket != new.socket)];
         if let Some((key, _)) = fixed.into_iter().find(|(_, has_changed)| *has_changed) {
             return Err(Diagnostic::new(format!("`{key}` has changed, which takes a restart")));
@@ -195,7 +198,11 @@ impl Service {
         log_warnings(&self.setup);
         let ceiling = format_size(self.setup.ceiling.bytes());
         tracing::info!("reloaded {}, with a memory ceiling of {ceiling}", self.setup.path.display());
-        self.worker.run(|worker| (worker.reloads, worker.reload_error) = (worker.reloads + 1, None)).await;
+        let note = |worker: &mut Worker| {
+            worker.reloads += 1;
+            worker.reload_error = None;
+        };
+        self.worker.run(note).await;
     }
 
     async fn stop(mut self) -> Result<(), String> {

@@ -12,7 +12,7 @@ use crate::link::{Batch, InputQueue, Reporters};
 use crate::observe::snapshot::{Incident, Snapshot};
 use crate::observe::{Announcer, Request, Requester};
 use crate::pipeline::Pipeline;
-use crate::{observe as status, store};
+use crate::{observe, store};
 
 /// The longest sleep, so that a step of the wall clock is seen in silence too.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
@@ -147,7 +147,7 @@ impl Worker {
             }
             self.announce_problems();
             if self.heartbeat.wait() == Some(Duration::ZERO) {
-                self.heartbeat.beat(status::summary(&self.snapshot()));
+                self.heartbeat.beat(observe::summary(&self.snapshot()));
             }
             if std::mem::replace(&mut epoch, self.pipeline.epoch()) != epoch {
                 new_epoch.notify_one();
@@ -201,7 +201,8 @@ impl Worker {
 
     fn snapshot(&self) -> Snapshot {
         let mut snapshot = self.pipeline.snapshot(&self.reporters.health(), Instant::now());
-        (snapshot.config.reloads, snapshot.config.reload_error) = (self.reloads, self.reload_error.clone());
+        snapshot.config.reloads = self.reloads;
+        snapshot.config.reload_error = self.reload_error.clone();
         snapshot
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use weir_engine::time::Now;
 
 use super::Error;
-use super::table::{CHUNK_BYTES, Committed, Key, Kind, Table, disk_bytes};
+use super::table::{CHUNK_BYTES, Committed, Key, KeyValues, Kind, disk_bytes};
 use crate::record::{Record, Records};
 
 const BLOCK_BYTES: u64 = 256 << 10;
@@ -99,7 +99,7 @@ impl Log {
     }
 
     /// Says whether it wrote a chunk.
-    pub fn push(&mut self, table: &mut Table, record: Record, now: Now) -> Result<bool, Error> {
+    pub fn push(&mut self, table: &mut KeyValues, record: Record, now: Now) -> Result<bool, Error> {
         let Some(retention) = self.retention else { return Ok(false) };
         let start = record.ts.saturating_sub(record.ts.rem_euclid(retention.partition_ms));
         let opening = self.opening(start, retention.partition_ms, now);
@@ -126,7 +126,7 @@ impl Log {
         Ok(opening.is_some() || is_full)
     }
 
-    pub fn flush(&mut self, table: &mut Table) -> Result<(), Error> {
+    pub fn flush(&mut self, table: &mut KeyValues) -> Result<(), Error> {
         let chunk = std::mem::take(&mut self.staged);
         if chunk.is_empty() {
             return Ok(());
@@ -143,7 +143,7 @@ impl Log {
         Ok(())
     }
 
-    fn close_block(&mut self, table: &mut Table) -> Result<(), Error> {
+    fn close_block(&mut self, table: &mut KeyValues) -> Result<(), Error> {
         let Block { partition, end_chunk, rows, .. } = self.head.open;
         if rows > 0 {
             table.set(Key(Kind::HistoryBlock, &self.stream, end_chunk), &self.head.open)?;
@@ -154,7 +154,7 @@ impl Log {
 
     /// Drops the partitions beyond `keep`. If the open one `may_be_present`, and began with a leap far past
     /// the whole retention, a wrong clock may have opened it. It then counts only once another follows.
-    pub fn expire(&mut self, table: &mut Table, may_be_present: bool) -> Result<(), Error> {
+    pub fn expire(&mut self, table: &mut KeyValues, may_be_present: bool) -> Result<(), Error> {
         let Some(Retention { keep, partition_ms, .. }) = self.retention else { return Ok(()) };
         let last_expired = self.head.open.partition.saturating_sub(keep.into());
         let leap_ms = partition_ms.saturating_mul(2 * i64::from(keep));
@@ -172,7 +172,7 @@ impl Log {
         Ok(())
     }
 
-    pub fn drop_oldest(&mut self, table: &mut Table) -> Result<(), Error> {
+    pub fn drop_oldest(&mut self, table: &mut KeyValues) -> Result<(), Error> {
         if self.head.bytes == self.head.open.bytes {
             self.flush(table)?;
             self.close_block(table)?;
@@ -185,7 +185,7 @@ impl Log {
     /// Removes the first block if it `is_chosen`, and says how many rows it had.
     fn remove_block(
         &mut self,
-        table: &mut Table,
+        table: &mut KeyValues,
         is_chosen: impl Fn(&Block) -> bool,
     ) -> Result<Option<u64>, Error> {
         let first = table.first(Kind::HistoryBlock, &self.stream, |entry| entry.decode::<Block>())?;
@@ -199,7 +199,7 @@ impl Log {
         Ok(Some(block.rows))
     }
 
-    pub fn write_head(&mut self, table: &mut Table) -> Result<(), Error> {
+    pub fn write_head(&mut self, table: &mut KeyValues) -> Result<(), Error> {
         match std::mem::replace(&mut self.written, self.head) == self.head {
             true => Ok(()),
             false => table.set(Key(Kind::HistoryHead, &self.stream, 0), &self.head),

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::Error;
-use super::table::{CHUNK_BYTES, Committed, Key, Kind, Table};
+use super::table::{CHUNK_BYTES, Committed, Key, KeyValues, Kind};
 
 /// A record is cut into chunks. The low bit of a chunk's number marks the record's last.
 const LAST: u64 = 1;
 
-pub fn append(table: &mut Table, kind: Kind, owner: &str, mut record: &[u8]) -> Result<(), Error> {
+pub fn append(table: &mut KeyValues, kind: Kind, owner: &str, mut record: &[u8]) -> Result<(), Error> {
     let mut number = table.next_number(kind, owner)?;
     loop {
         let (chunk, rest) = record.split_at(record.len().min(CHUNK_BYTES));
@@ -21,7 +21,7 @@ pub fn append(table: &mut Table, kind: Kind, owner: &str, mut record: &[u8]) -> 
     }
 }
 
-pub fn clear(table: &mut Table, kind: Kind, owner: &str) -> Result<(), Error> {
+pub fn clear(table: &mut KeyValues, kind: Kind, owner: &str) -> Result<(), Error> {
     while let Some(number) = table.first(kind, owner, |entry| Ok(entry.number))? {
         table.remove(Key(kind, owner, number))?;
     }

@@ -32,7 +32,7 @@ use self::outbox::Queue;
 pub use self::quota::COMMIT_BUDGET_BYTES;
 use self::quota::Quota;
 pub use self::table::Committed;
-use self::table::{CHUNK_BYTES, FORMAT, Key, Kind, Table};
+use self::table::{CHUNK_BYTES, FORMAT, Key, KeyValues, Kind};
 use crate::link::Chunk;
 use crate::record::{Record, Records};
 
@@ -106,7 +106,7 @@ struct Stream {
 }
 
 pub struct Store {
-    table: Table,
+    table: KeyValues,
     // After the table, so that the directory stays locked until that is closed.
     disk: Arc<dyn Disk>,
     epoch: u32,
@@ -129,7 +129,7 @@ impl Store {
         disk: Arc<dyn Disk>,
         arrangement: &Arrangement,
     ) -> Result<Store, Error> {
-        let mut table = Table::new(database);
+        let mut table = KeyValues::new(database);
         let stored = table.committed()?;
         let epoch_key = Key(Kind::Epoch, "", 0);
         let found = stored.find(epoch_key, |entry| Ok(Some((entry.format, entry.decode()?))))?;

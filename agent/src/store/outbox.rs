@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
-use super::table::{CHUNK_BYTES, Committed, Key, Kind, Table, disk_bytes};
+use super::table::{CHUNK_BYTES, Committed, Key, KeyValues, Kind, disk_bytes};
 use crate::link::Chunk;
 use crate::record::Records;
 
@@ -56,7 +56,7 @@ impl Queue {
     }
 
     /// Says whether it wrote a chunk.
-    pub fn push(&mut self, table: &mut Table, record: &[u8]) -> Result<bool, Error> {
+    pub fn push(&mut self, table: &mut KeyValues, record: &[u8]) -> Result<bool, Error> {
         let is_full = self.staged.len() + record.len() > CHUNK_BYTES;
         if is_full {
             self.flush(table)?;
@@ -66,7 +66,7 @@ impl Queue {
         Ok(is_full)
     }
 
-    pub fn flush(&mut self, table: &mut Table) -> Result<(), Error> {
+    pub fn flush(&mut self, table: &mut KeyValues) -> Result<(), Error> {
         let chunk = std::mem::take(&mut self.staged);
         if chunk.is_empty() {
             return Ok(());
@@ -78,7 +78,7 @@ impl Queue {
     }
 
     /// Forgets the rows before `position`.
-    pub fn release(&mut self, table: &mut Table, position: u64) -> Result<(), Error> {
+    pub fn release(&mut self, table: &mut KeyValues, position: u64) -> Result<(), Error> {
         let position = position.min(self.head.end);
         if position > self.head.first {
             self.head.first = position;
@@ -87,7 +87,7 @@ impl Queue {
         Ok(())
     }
 
-    pub fn drop_oldest(&mut self, table: &mut Table) -> Result<(), Error> {
+    pub fn drop_oldest(&mut self, table: &mut KeyValues) -> Result<(), Error> {
         let end =
             self.remove_chunk(table, u64::MAX)?.ok_or_else(|| Error::Damaged("rows are missing".into()))?;
         self.dropped += end.saturating_sub(self.head.first);
@@ -96,7 +96,7 @@ impl Queue {
     }
 
     /// Removes the first chunk if it ends at or before `limit`, and gives its end.
-    fn remove_chunk(&mut self, table: &mut Table, limit: u64) -> Result<Option<u64>, Error> {
+    fn remove_chunk(&mut self, table: &mut KeyValues, limit: u64) -> Result<Option<u64>, Error> {
         let first =
             table.first(Kind::QueueChunk, &self.sink, |chunk| Ok((chunk.number, chunk.body.len())))?;
         let Some((end, length)) = first.filter(|(end, _)| *end <= limit) else { return Ok(None) };
@@ -105,7 +105,7 @@ impl Queue {
         Ok(Some(end))
     }
 
-    pub fn write_head(&mut self, table: &mut Table) -> Result<(), Error> {
+    pub fn write_head(&mut self, table: &mut KeyValues) -> Result<(), Error> {
         match self.head == self.committed {
             true => Ok(()),
             false => table.set(Key(Kind::QueueHead, &self.sink, 0), &self.head),

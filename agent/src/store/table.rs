@@ -148,15 +148,15 @@ impl Committed {
 }
 
 /// The database, with the transaction that the next commit completes.
-pub struct Table {
+pub struct KeyValues {
     // Before the database, so that it is dropped first.
     open: Option<WriteTransaction>,
     database: Database,
 }
 
-impl Table {
+impl KeyValues {
     pub fn new(database: Database) -> Self {
-        Table { open: None, database }
+        KeyValues { open: None, database }
     }
 
     pub fn committed(&self) -> Result<Committed, Error> {

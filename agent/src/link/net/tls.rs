@@ -13,7 +13,8 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use super::socket::Socket;
-use crate::config::files::read as read_text;
+use crate::config::files::read_bytes;
+use crate::files::encoding::transcoded;
 use crate::link::peer::{Host, Tls};
 
 pub async fn handshake(socket: Socket, host: &Host, tls: &Tls) -> Result<TlsStream<Socket>, String> {
@@ -79,7 +80,9 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
 
 /// At least one. The parser's own errors are left out, as they can quote a line of a key.
 fn sections<T: PemObject>(path: &Path, what: &str) -> Result<Vec<T>, String> {
-    let found: Result<Vec<T>, _> = T::pem_slice_iter(read_text(path)?.text.as_bytes()).collect();
+    let bytes = read_bytes(path)?;
+    // An editor on Windows may have added a byte order mark.
+    let found: Result<Vec<T>, _> = T::pem_reader_iter(transcoded(&bytes[..], None)).collect();
     let found = found.ok().filter(|found| !found.is_empty());
     found.ok_or_else(|| format!("{} holds no {what} in PEM form", path.display()))
 }
