@@ -1,7 +1,8 @@
 //! Functions that SQL cannot name. The planner builds other functions from them.
 
 use super::array::{self, Set};
-use super::{Function, Outcome, Scratch, flat, lenient, object, strict, time};
+use super::table::{flat, lenient, strict};
+use super::{Function, Outcome, Scratch, object, time};
 use crate::value::Value;
 use crate::value::costs::VALUE_BYTES;
 
@@ -34,6 +35,9 @@ pub static NUMBER: Function =
 
 /// Takes the collected numbers, and the fraction.
 pub static NEAREST_RANK: Function = strict("percentile_disc", 2, 2, nearest_rank);
+
+/// An array of the one value, so that `latest` keeps even a null.
+pub static CAPTURE: Function = lenient("capture", 1, 1, |values, scratch| array::copy(values, scratch));
 
 /// Pairs a key with its row, for the next two.
 pub static KEYED_ROW: Function = lenient("deduplicate", 2, 2, |values, scratch| array::copy(values, scratch));

@@ -28,7 +28,7 @@ pub fn of_keys_and_values(values: &[Value], scratch: &Scratch) -> Outcome {
     if keys.len() != contents.len() {
         return Err(Fault::new(format_args!("there are {} keys but {} values", keys.len(), contents.len())));
     }
-    if keys.len() == 0 {
+    if keys.is_empty() {
         return Ok(Value::Null);
     }
     of_pairs(keys.iter().zip(contents.iter()).map(|(key, value)| Ok([key, value])), scratch)
@@ -37,7 +37,7 @@ pub fn of_keys_and_values(values: &[Value], scratch: &Scratch) -> Outcome {
 /// From `[key, value]` arrays.
 pub fn zip(values: &[Value], scratch: &Scratch) -> Outcome {
     let entries = values[0].need_array()?;
-    if entries.len() == 0 {
+    if entries.is_empty() {
         return Ok(Value::Null);
     }
     let pairs = entries.iter().filter(|entry| !entry.is_null()).map(|entry| {

@@ -101,6 +101,18 @@ fn incremental_forms_are_running_values() {
 }
 
 #[test]
+fn a_change_is_captured_for_each_key() {
+    assert_answer(
+        "SELECT change_to(up, 1, true) OVER (PARTITION BY k) AS starts, change_capture(v, up, 1, true) OVER (PARTITION BY k) AS v0 FROM s",
+        json!([{"up": 1, "v": 1}, {"v": 2}, {"up": 1, "v": 3}, {"k": "b", "up": 1, "v": 4}, {"up": 0, "v": 5}, {"up": 1}]),
+        json!([
+            {"starts": true, "v0": 1}, {"starts": false, "v0": 1}, {"starts": false, "v0": 1},
+            {"starts": true, "v0": 4}, {"starts": false, "v0": 1}, {"starts": true},
+        ]),
+    );
+}
+
+#[test]
 fn a_rule_remembers_its_start() {
     for restarts in EVERY_WAY {
         let mut rig = Rig::config(&rule("r", "SELECT rule_start() AS since FROM s"), restarts);

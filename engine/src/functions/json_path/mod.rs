@@ -161,7 +161,7 @@ impl<'a> Search<'a> {
             Test::Compare(left, comparison, right) => {
                 let Some(left) = self.operand(left, current)? else { return Ok(false) };
                 let Some(right) = self.operand(right, current)? else { return Ok(false) };
-                self.spend(left.heap_bytes().min(right.heap_bytes()))?;
+                self.spend(left.heap_bytes() + right.heap_bytes())?;
                 compare(left, *comparison, right)
             }
         })
@@ -236,7 +236,7 @@ pub fn exists(values: &[Value], scratch: &Scratch) -> Outcome {
         return Ok(Value::Bool(false));
     }
     Ok(Value::Bool(match query(values, scratch)? {
-        Value::Array(array) => array.len() > 0,
+        Value::Array(array) => !array.is_empty(),
         other => !other.is_null(),
     }))
 }

@@ -77,6 +77,7 @@ impl Scope<'_> {
                 let numbers = self.collected(number, call, expr, place)?;
                 Ok(self.hidden(&hidden::NEAREST_RANK, vec![numbers, fraction]))
             }
+            (Derived::Run(run), _) => self.run(run, call, expr),
             (Derived::RowNumber, _) => self.row_number(call, expr, place),
             (_, Some(over)) => Err(SqlError::new(&over.span, format!("{name}() takes no OVER"))),
             (Derived::Extract, None) => {

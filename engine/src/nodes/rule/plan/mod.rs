@@ -9,6 +9,7 @@ pub mod expr;
 mod identity;
 mod names;
 pub mod numbers;
+mod runs;
 mod schema;
 pub mod scope;
 pub mod select;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::stage::Stage;
-use crate::functions::{self, Context, Function, Gives, Kind};
+use crate::functions::{self, Context, Derived, Function, Gives, Kind};
 use crate::sql::SqlError;
 use crate::sql::ast::{Arithmetic, Call, Expr, From, Node, Operator, Over, Query};
 use crate::value::Text;
@@ -92,7 +92,12 @@ fn has_aggregate(expr: &Expr) -> bool {
 fn bare_event_time(expr: &Expr) -> Option<&Expr> {
     match function_of(expr) {
         Some(Function { kind: Kind::Context(Context::EventTime), .. }) => Some(expr),
-        Some(function) if function.is_aggregate() || matches!(function.kind, Kind::Analytic(_)) => None,
+        Some(function)
+            if function.is_aggregate()
+                || matches!(function.kind, Kind::Analytic(_) | Kind::Derived(Derived::Run(_))) =>
+        {
+            None
+        }
         _ => expr.operands.iter().find_map(bare_event_time),
     }
 }
