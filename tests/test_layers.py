@@ -40,4 +40,6 @@ def test_only_the_setup_and_the_commands_reach_a_protocol():
 
 
 def test_every_form_of_import_is_seen():
-    assert imported("use crate::a::B;\nuse crate::{c, d::{E, F}};\nlet x = crate::g::h(); // crate::i") == set("acdg")
+    assert imported(
+        "use crate::a::B;\nuse crate::{c, d::{E, F}};\nlet x = crate::g::h(); // crate::i"
+    ) == set("acdg")

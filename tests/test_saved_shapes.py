@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parents[1]
 LOCK = ROOT / "tests/saved-shapes.txt"
 # Their types are JSON, which goes by name.
 NOT_SAVED = re.compile(
-    r"/(status|observe|control|cli|sink|codecs|tests)[/.]|/(report|spec|ceiling|traffic|flash|task)\.rs"
+    r"/(status|observe|control|cli|sink|codecs(?!/sparkplug/births)|tests)[/.]|/(report|spec|ceiling|traffic|flash|task)\.rs"
 )
 SERIALISED = re.compile(
     r"#\[derive\([^)]*Serialize[^)]*\)\]\s*(?:#\[[^\n]*\]\s*)*(?:pub\S* )?(struct|enum) (\w+)[^{(;]*[{(]"

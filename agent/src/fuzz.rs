@@ -31,6 +31,7 @@ const TARGETS: &[(&str, Target)] = &[
     // In the order of the alphabet.
     ("config", config),
     ("csv", csv),
+    ("formats", crate::codecs::fuzz::formats),
     ("modbus", connectors::modbus::fuzz::frames),
     ("mqtt", connectors::mqtt::client::fuzz::packets),
     ("payload", payload),
@@ -63,6 +64,7 @@ fn sql(bytes: &[u8]) {
             time_field,
             max_future_ms: 1 << 36,
             columns: None,
+            is_time_optional: false,
             added_columns: Default::default(),
         };
         let rule =

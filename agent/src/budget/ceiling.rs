@@ -6,7 +6,7 @@ use weir_engine::plan::{Plan, Stream};
 use weir_engine::units::{KIB, MIB};
 
 use crate::config::Config;
-use crate::link::wiring::Wiring;
+use crate::link::wiring::{Subscription, Wiring};
 use crate::link::{Feed, InputQueue};
 use crate::{observe, store};
 
@@ -37,9 +37,16 @@ fn max_message_bytes(wiring: &Wiring) -> usize {
     wiring.subscriptions().map(|(_, subscription)| subscription.max_message_bytes).max().unwrap_or(0)
 }
 
+/// The largest message, or the JSON message that it is equal to.
+fn max_json_bytes(wiring: &Wiring) -> usize {
+    let json_bytes =
+        |subscription: &Subscription| subscription.decoder.json_bytes(subscription.max_message_bytes);
+    wiring.subscriptions().map(|(_, subscription)| json_bytes(subscription)).max().unwrap_or(0)
+}
+
 /// The largest row that the outbox and the history take, as JSON: any message, with some columns added.
 pub fn max_row_bytes(wiring: &Wiring) -> usize {
-    max_message_bytes(wiring).max(256 << 10) + (16 << 10)
+    max_json_bytes(wiring).max(256 << 10) + (16 << 10)
 }
 
 impl Ceiling {
@@ -54,7 +61,8 @@ impl Ceiling {
         for stream in streams {
             ceiling.add(format!("{} {}", stream.kind.word(), stream.name), stream.memory_bytes as u64);
         }
-        ceiling.add("engine", plan.working_bytes(max_message_bytes(wiring)) as u64);
+        ceiling.add("engine", plan.working_bytes(max_json_bytes(wiring)) as u64);
+        ceiling.add_decoders(wiring);
         // One batch fills while the other is processed. A message may begin at the very end of each.
         let batch_bytes = InputQueue::BATCH_BYTES + InputQueue::RESERVE_BYTES + max_message_bytes(wiring);
         ceiling.add("input queue", 2 * batch_bytes as u64);
@@ -72,6 +80,18 @@ impl Ceiling {
         ceiling.add("status", observe::memory_bytes(streams.len(), longest_ring) as u64 + 8 * row_bytes);
         ceiling.add("allocator", (ceiling.bytes() - code_bytes) / FRAGMENTATION_SHARE);
         ceiling
+    }
+
+    fn add_decoders(&mut self, wiring: &Wiring) {
+        // One payload is decoded at a time.
+        let mut working_bytes = 0;
+        for (source, Subscription { decoder, max_message_bytes, .. }) in wiring.subscriptions() {
+            let state_bytes = decoder.state().map_or(0, |state| state.cap_bytes());
+            // Its state, and the changes to it that wait for a commit in a buffer that may have doubled.
+            self.add(format!("source {}", source.name()), 3 * state_bytes as u64);
+            working_bytes = decoder.working_bytes(*max_message_bytes).max(working_bytes);
+        }
+        self.add("decoding", working_bytes as u64);
     }
 
     fn add(&mut self, name: impl Into<String>, bytes: u64) {

@@ -6,6 +6,7 @@ mod demo;
 pub mod demo_site;
 mod generate;
 mod history;
+mod messages;
 mod offline;
 mod probe;
 mod query;

@@ -14,6 +14,7 @@ use weir_engine::time::{Now, TimeField};
 use weir_engine::units::format_size;
 use weir_engine::value::{Row, Text, Value};
 
+use super::messages::Messages;
 use super::offline::{Console, TimeArgs, account};
 use super::watch::ColumnWatch;
 use super::{ConfigPath, Failure, note};
@@ -21,6 +22,7 @@ use crate::codecs::envelope::Origin;
 use crate::config::Tree;
 use crate::connectors;
 use crate::files::{CsvOptions, Next, Recording};
+use crate::link::wiring::Wiring;
 use crate::observe::text::Table;
 use crate::record::Record;
 
@@ -36,6 +38,9 @@ pub struct Args {
     time_field: Vec<String>,
     #[command(flatten)]
     time: TimeArgs,
+    /// Each record is an MQTT message, with its `topic` and its `payload` or `hex`, in the source's format
+    #[arg(long)]
+    messages: bool,
     /// Run at this many times real time [default: flat out]
     #[arg(long, value_name = "X", value_parser = parse_rate)]
     rate: Option<f64>,
@@ -54,9 +59,11 @@ fn parse_rate(text: &str) -> Result<f64, &'static str> {
 }
 
 /// One recording, and the row of it that is next to arrive.
-struct Feed {
+struct Track {
     source: StreamId,
     recording: Recording,
+    /// For a source that decodes messages.
+    messages: Option<Messages>,
     arrival: TimeField,
     row: Row,
     watch: ColumnWatch,
@@ -70,14 +77,17 @@ struct Feed {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    let (mut config, _) = connectors::read(Tree::load(&args.config.path)?)?;
+    let (mut config, wiring) = connectors::read(Tree::load(&args.config.path)?)?;
     config.spec.sources.iter_mut().for_each(|source| source.max_future_ms = i64::MAX);
     let plan = Arc::new(Plan::new(&config.spec)?);
     plan.warnings().iter().for_each(|warning| note(format!("warning: {warning}")));
-    let mut feeds =
-        args.input.iter().map(|input| Feed::open(input, &args, &plan)).collect::<Result<Vec<_>, _>>()?;
-    let console = Console::new(feeds.iter().map(|feed| feed.recording.progress().1).sum());
-    let traffic = vec![Traffic::default(); plan.streams().len()];
+    let mut tracks = args
+        .input
+        .iter()
+        .map(|input| Track::open(input, &args, &wiring, &plan))
+        .collect::<Result<Vec<_>, _>>()?;
+    let console = Console::new(tracks.iter().map(|track| track.recording.progress().1).sum());
+    let traffic = vec![Volume::default(); plan.streams().len()];
     let mut out = Envelopes {
         console,
         plan: &plan,
@@ -88,12 +98,12 @@ pub fn run(args: Args) -> Result<(), Failure> {
     };
     // A fixed seed, so that a replay repeats exactly.
     let mut engine = Engine::new(plan.clone(), 0);
-    let merged = merge(&mut feeds, &mut engine, args.rate, &mut out);
+    let merged = merge(&mut tracks, &mut engine, args.rate, &mut out);
     out.console.flush().and(merged)?;
     let Envelopes { console, traffic, .. } = out;
     drop(console);
-    note(summary(&plan, &engine, &feeds, &traffic));
-    for Feed { name, foreign_rows, undated_rows, watch, .. } in feeds {
+    note(summary(&plan, &engine, &tracks, &traffic));
+    for Track { name, foreign_rows, undated_rows, watch, .. } in tracks {
         if foreign_rows > 0 {
             note(format!(
                 "warning: passed over the envelopes of streams other than `{name}`: {foreign_rows}"
@@ -110,18 +120,18 @@ pub fn run(args: Args) -> Result<(), Failure> {
 }
 
 fn merge(
-    feeds: &mut [Feed],
+    tracks: &mut [Track],
     engine: &mut Engine,
     rate: Option<f64>,
     out: &mut Envelopes,
 ) -> Result<(), Failure> {
-    feeds.iter_mut().try_for_each(|feed| feed.advance(engine, out).map(drop))?;
+    tracks.iter_mut().try_for_each(|track| track.advance(engine, out).map(drop))?;
     let (started, first_ms) =
-        (Instant::now(), feeds.iter().filter_map(|feed| feed.arrives_ms).min().unwrap_or(0));
+        (Instant::now(), tracks.iter().filter_map(|track| track.arrives_ms).min().unwrap_or(0));
     let mut now = Now::virtual_at(first_ms);
     engine.realign(now, out);
     while let Some((arrives_ms, index)) =
-        feeds.iter().enumerate().filter_map(|(index, feed)| Some((feed.arrives_ms?, index))).min()
+        tracks.iter().enumerate().filter_map(|(index, track)| Some((track.arrives_ms?, index))).min()
     {
         let pace = |ms: i64, out: &mut Envelopes| {
             if let Some(rate) = rate.filter(|_| out.console.write()) {
@@ -131,11 +141,17 @@ fn merge(
         };
         engine.pass_time((now.wall_ms, arrives_ms.max(now.wall_ms)), out, pace);
         now = Now::virtual_at(arrives_ms.max(now.wall_ms));
-        let feed = &mut feeds[index];
-        out.place = Some((feed.source, feed.recording.line()));
-        engine.push(feed.source, &feed.row, None, now, out);
-        if feed.advance(engine, out)? {
-            out.console.show_progress(feeds.iter().map(|feed| feed.recording.progress().0).sum());
+        let track = &mut tracks[index];
+        out.place = Some((track.source, track.recording.line()));
+        engine.push(
+            track.source,
+            &track.row,
+            track.messages.as_ref().and_then(Messages::meta).as_ref(),
+            now,
+            out,
+        );
+        if track.advance(engine, out)? {
+            out.console.show_progress(tracks.iter().map(|track| track.recording.progress().0).sum());
         }
     }
     out.place = None;
@@ -143,8 +159,13 @@ fn merge(
     Ok(())
 }
 
-impl Feed {
-    fn open((name, path): &(String, PathBuf), args: &Args, plan: &Plan) -> Result<Feed, Diagnostic> {
+impl Track {
+    fn open(
+        (name, path): &(String, PathBuf),
+        args: &Args,
+        wiring: &Wiring,
+        plan: &Plan,
+    ) -> Result<Track, Diagnostic> {
         let sources =
             || plan.streams().iter().enumerate().filter(|(_, stream)| stream.kind == StreamKind::Source);
         let (source, stream) = sources().find(|(_, stream)| stream.name == *name).ok_or_else(|| {
@@ -168,12 +189,14 @@ impl Feed {
             own.filter(|field| field.name == column).map(|field| field.format.clone()).unwrap_or_default(),
             &args.time_field,
         )?;
+        let subscribed = wiring.subscriptions().find(|(source, _)| source.name() == name);
         let recording = Recording::open(path, &args.csv).map_err(Diagnostic::new)?;
         let downstream = (0..plan.streams().len()).filter(|id| plan.upstream(*id).contains(&source));
         let mut columns = downstream.flat_map(|id| &plan.streams()[id].needs);
-        Ok(Feed {
+        Ok(Track {
             source,
             recording,
+            messages: subscribed.map(|(_, subscription)| Messages::new(subscription, args.messages)),
             arrival: TimeField { name: column, format },
             row: Row::new(),
             name: stream.name.clone(),
@@ -202,7 +225,8 @@ impl Feed {
 
     /// Gives the time of the row just read, which an envelope has beside the values, not among them.
     fn open_row(&mut self) -> Option<i64> {
-        let outer_ms = self.arrival.read(&self.row);
+        let message_ms = self.messages.as_ref().and_then(|messages| messages.arrived_ms);
+        let outer_ms = message_ms.or_else(|| self.arrival.read(&self.row));
         if let Some(values) = self.enclosed() {
             self.row = Row::clone(values);
         }
@@ -212,12 +236,34 @@ impl Feed {
         time_ms
     }
 
+    /// The next record or, where records are messages, the next row of one.
+    fn next(&mut self) -> Result<Next, String> {
+        let Some(messages) = &mut self.messages else { return self.recording.next(&mut self.row) };
+        loop {
+            match messages.decoded.pop_front() {
+                Some(Ok(row)) => {
+                    self.row = row;
+                    return Ok(Next::Row);
+                }
+                Some(Err(why)) => return Ok(Next::Bad(why)),
+                None => messages.arrived_ms = None,
+            }
+            match self.recording.next(&mut self.row)? {
+                Next::Row if messages.is_message(&self.row) => {
+                    messages.arrived_ms = self.arrival.read(&self.row);
+                    messages.decode(&self.row, messages.arrived_ms.or(self.arrives_ms).unwrap_or(0));
+                }
+                other => return Ok(other),
+            }
+        }
+    }
+
     /// Reads the next row, and tells whether that took more input.
     fn advance(&mut self, engine: &mut Engine, out: &mut Envelopes) -> Result<bool, Failure> {
         let mut has_filled = false;
         loop {
             // Every column, so that the summary has the true size of the raw rows.
-            let why = match self.recording.next(&mut self.row).map_err(Failure::Other)? {
+            let why = match self.next().map_err(Failure::Other)? {
                 Next::Row if self.is_of_another_stream() => {
                     self.foreign_rows += 1;
                     continue;
@@ -256,7 +302,7 @@ impl Feed {
 
 /// A stream's rows, and the bytes of their envelopes.
 #[derive(Clone, Default)]
-struct Traffic {
+struct Volume {
     rows: u64,
     bytes: u64,
 }
@@ -265,7 +311,7 @@ struct Envelopes<'a> {
     console: Console,
     plan: &'a Plan,
     origin: Origin,
-    traffic: Vec<Traffic>,
+    traffic: Vec<Volume>,
     values: Vec<u8>,
     /// The source and line of the row in hand.
     place: Option<(StreamId, u64)>,
@@ -304,11 +350,12 @@ impl Output for Envelopes<'_> {
     }
 }
 
-fn summary(plan: &Plan, engine: &Engine, feeds: &[Feed], traffic: &[Traffic]) -> String {
+fn summary(plan: &Plan, engine: &Engine, tracks: &[Track], traffic: &[Volume]) -> String {
     let mut table = Table::new(["STREAM", ">ROWS IN", ">BYTES IN", ">ROWS OUT", ">BYTES OUT", ">OUT/IN"]);
     for (id, stream) in plan.streams().iter().enumerate() {
-        let read =
-            || feeds.iter().filter(|feed| feed.source == id).map(|feed| feed.recording.progress().0).sum();
+        let read = || {
+            tracks.iter().filter(|track| track.source == id).map(|track| track.recording.progress().0).sum()
+        };
         let rows_in = engine.counters(id).rows_in;
         let bytes_in: u64 = match stream.inputs[..] {
             [] => read(),

@@ -65,7 +65,7 @@ impl Encoding {
     /// Reads [`ENCODING_KEYS`].
     pub fn read(section: &Section, usual_max_bytes: u64) -> Parsed<Encoding> {
         Ok(Encoding {
-            encoder: Dynamic(super::read_format(section, |codec| codec.encoder.as_ref())?),
+            encoder: Dynamic(super::read_format(section, |codec| codec.encoder.as_ref())?.1),
             batch: section.optional("batch", |item| item.integer(1..=100_000))?,
             max_message_bytes: section.or("max_message", usual_max_bytes, |item| item.size(64..=16 * MIB))?
                 as usize,

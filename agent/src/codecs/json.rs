@@ -2,25 +2,30 @@
 
 use std::sync::Arc;
 
+use weir_engine::config::item::{Parsed, Section};
 use weir_engine::json;
-use weir_engine::value::Row;
-use weir_engine::value::columns::Columns;
 
 use super::envelope::Origin;
-use super::{Codec, Decoder, Direction, Draft, Encoder, Unfit, append};
+use super::split::SplitDecoder;
+use super::{Codec, Decoder, Direction, Draft, Encoder, Payload, Rows, Unfit, append};
 use crate::record::Record;
 
 pub const JSON: Codec = Codec {
     name: "json",
     encoder: Some(Direction { keys: &[], read: |_| Ok(Arc::new(JsonEncoder::Envelope)) }),
+    decoder: Some(Direction { keys: &["rows"], read: read_decoder }),
 };
 
-pub const FLAT: Codec =
-    Codec { name: "flat", encoder: Some(Direction { keys: &[], read: |_| Ok(Arc::new(JsonEncoder::Flat)) }) };
+pub const FLAT: Codec = Codec {
+    name: "flat",
+    encoder: Some(Direction { keys: &[], read: |_| Ok(Arc::new(JsonEncoder::Flat)) }),
+    decoder: None,
+};
 
 pub const THINGSBOARD: Codec = Codec {
     name: "thingsboard",
     encoder: Some(Direction { keys: &[], read: |_| Ok(Arc::new(JsonEncoder::Thingsboard)) }),
+    decoder: None,
 };
 
 #[derive(Debug, PartialEq)]
@@ -57,18 +62,28 @@ impl Encoder for JsonEncoder {
     }
 }
 
-#[derive(Debug, PartialEq)]
-pub struct JsonDecoder;
+fn read_decoder(section: &Section) -> Parsed<Arc<dyn Decoder>> {
+    match section.get("rows") {
+        Some(path) => Ok(Arc::new(SplitDecoder::read(path)?)),
+        None => Ok(Arc::new(JsonDecoder)),
+    }
+}
+
+#[derive(Clone)]
+struct JsonDecoder;
 
 impl Decoder for JsonDecoder {
-    fn decode(
-        &self,
-        payload: &[u8],
-        columns: &Columns,
-        row: &mut Row,
-        each: &mut dyn FnMut(&mut Row),
-    ) -> Result<(), String> {
-        json::decode_payload(payload, columns, row, each).map_err(|error| error.to_string())
+    fn decode(&mut self, payload: &Payload, rows: &mut Rows) -> Result<(), String> {
+        json::decode_payload(payload.bytes, rows.columns, rows.row, |row| (rows.each)(Ok(row)))
+            .map_err(|error| error.to_string())
+    }
+
+    fn working_bytes(&self, _payload_bytes: usize) -> usize {
+        0
+    }
+
+    fn json_bytes(&self, payload_bytes: usize) -> usize {
+        payload_bytes
     }
 }
 

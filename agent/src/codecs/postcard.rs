@@ -14,6 +14,7 @@ use crate::record::Record;
 pub const CODEC: Codec = Codec {
     name: "postcard",
     encoder: Some(Direction { keys: &[], read: |_| Ok(Arc::new(PostcardEncoder)) }),
+    decoder: None,
 };
 
 /// Its second byte is the format's version.

@@ -5,7 +5,7 @@ use weir_engine::value::{Number, Value};
 
 use super::csv::starts_like_formula;
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum DecimalMark {
     Point,
     Comma,
@@ -81,9 +81,7 @@ impl Cells {
             (Some(point), Some(_), None) if cell.contains('.') => point,
             (Some(_), Some(comma), None) if !self.comma_separated => comma,
             (Some(_), Some(_), None) => {
-                return Err(format!(
-                    "{cell} may have a decimal comma or a thousands comma; pass --decimal comma or --decimal point"
-                ));
+                return Err(format!("{cell} may have a decimal comma or a thousands comma"));
             }
             (Some(point), None, _) => {
                 self.mark.get_or_insert(DecimalMark::Point);

@@ -15,8 +15,9 @@ use std::time::Duration;
 use weir_engine::value::Row;
 use weir_engine::value::columns::Columns;
 
-pub use self::cells::DecimalMark;
+pub use self::cells::{Cells, DecimalMark};
 use self::encoding::{Encoding, UTF_8};
+pub use self::headings::{Sampled, name_columns};
 use self::input::InputBuffer;
 use self::objects::Objects;
 use self::table::CsvRows;

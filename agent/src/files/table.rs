@@ -184,11 +184,7 @@ impl CsvRows {
         }
         self.previous = Previous::Row;
         let record = self.reader.record();
-        let is_stray = record.width() == 1 && self.names.len() > 1;
-        let is_wider = record.width() > self.names.len();
-        if is_stray || (is_wider && record.cells().skip(self.names.len()).any(|cell| !cell.is_empty())) {
-            return Err(format!("it has {} cells, and the header has {}", record.width(), self.names.len()));
-        }
+        record.check_width(self.names.len())?;
         if self.starts_with_data && is_totals(record) {
             return Err("it is a row of totals".into());
         }
@@ -202,7 +198,10 @@ impl CsvRows {
                 encoding.decode_without_bom_handling_and_without_replacement(cell).ok_or_else(|| {
                     format!("`{name}` is not {}, as the lines before it are; see --encoding", encoding.name())
                 })?;
-            let value = self.cells.read(&cell)?;
+            let value = self
+                .cells
+                .read(&cell)
+                .map_err(|doubt| doubt + "; pass --decimal comma or --decimal point")?;
             if value.is_none() {
                 row.mark_not_finite(name.clone());
             }

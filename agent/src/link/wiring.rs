@@ -10,7 +10,7 @@ use weir_engine::value::Row;
 
 use super::{Link, Message};
 use crate::codecs::Decoder;
-use crate::config::{Context, Dynamic};
+use crate::config::Context;
 
 /// The keys that every sink has.
 pub const SINK_KEYS: &[&str] = &["type", "from", "max_delay"];
@@ -87,7 +87,7 @@ pub struct Subscription {
     pub window: Option<u16>,
     pub max_message_bytes: usize,
     pub topics: Arc<dyn Topics>,
-    pub decoder: Dynamic<dyn Decoder>,
+    pub decoder: Arc<dyn Decoder>,
 }
 
 /// What a message's topic means to one source.

@@ -35,7 +35,7 @@ pub struct StreamOutput {
     kind: StreamKind,
     /// The shortest `max_delay` of its sinks, if it has any.
     max_delay_ms: Option<i64>,
-    /// [`Ingest`](super::ingest::Ingest) shows this stream's rows to watchers, with the columns that no reader uses.
+    /// Its subscriber shows this stream's rows to watchers, with the columns that no reader uses.
     pub is_shown_whole: bool,
     pub tally: Tally,
 }

@@ -3,27 +3,18 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use weir_engine::diagnostic::abridged;
 use weir_engine::report::StreamId;
-use weir_engine::run::{Engine, Meta};
-use weir_engine::time::TimeField;
+use weir_engine::run::Engine;
 use weir_engine::value::Row;
-use weir_engine::value::columns::Columns;
 
 use super::cpu_limit::CpuLimit;
 use super::egress::Egress;
+use super::subscriber::Subscriber;
 use crate::link::recent::RecentMessages;
-use crate::link::wiring::{Arrival, Subscription};
+use crate::link::wiring::Arrival;
 use crate::link::{Message, SessionState};
 use crate::setup::Setup;
 use crate::store::{self, StateKind, Store};
-
-struct Subscriber {
-    subscription: Subscription,
-    stream: StreamId,
-    columns: Columns,
-    time_field: Option<TimeField>,
-}
 
 #[derive(Default)]
 struct BrokerState {
@@ -71,15 +62,9 @@ impl Ingest {
                 self.polled.insert(source.name().into(), stream);
                 continue;
             };
-            let columns = setup.plan.streams()[stream].columns.clone();
-            out.streams[stream].is_shown_whole = columns != Columns::All;
+            let subscriber = Subscriber::new(source, subscription, &setup.plan, out);
             let broker = self.brokers.iter_mut().find(|broker| broker.name == subscription.broker);
-            broker.expect("a subscription has a session").subscribers.push(Subscriber {
-                subscription: subscription.clone(),
-                stream,
-                columns,
-                time_field: source.spec.time_field.clone(),
-            });
+            broker.expect("a subscription has a session").subscribers.push(subscriber);
         }
     }
 
@@ -95,6 +80,14 @@ impl Ingest {
             broker.recent = recent;
         }
         Ok(())
+    }
+
+    pub fn subscribers(&self) -> impl Iterator<Item = &Subscriber> {
+        self.brokers.iter().flat_map(|broker| &broker.subscribers)
+    }
+
+    pub fn subscribers_mut(&mut self) -> impl Iterator<Item = &mut Subscriber> {
+        self.brokers.iter_mut().flat_map(|broker| &mut broker.subscribers)
     }
 
     pub fn filters(&self, broker: &str) -> Vec<String> {
@@ -146,7 +139,7 @@ impl Ingest {
             None => self.uncommitted.messages += 1,
         }
         let mut limit = CpuLimit::new(CpuLimit::OF_A_MESSAGE);
-        for subscriber in &broker.subscribers {
+        for subscriber in &mut broker.subscribers {
             subscriber.take(message, &mut limit, &mut self.row, engine, out);
         }
     }
@@ -174,7 +167,7 @@ impl Ingest {
                 store.save(StateKind::Link, &broker.name, &record, whole)?;
             }
         }
-        Ok(())
+        self.subscribers_mut().try_for_each(|subscriber| subscriber.save(store))
     }
 
     /// The commit is durable.
@@ -191,7 +184,8 @@ impl Ingest {
     /// All since the last commit is undone, so the brokers must deliver it again.
     pub fn roll_back(&mut self) {
         let Unrepeatable { polls, messages } = std::mem::take(&mut self.uncommitted);
-        (self.lost.polls, self.lost.messages) = (self.lost.polls + polls, self.lost.messages + messages);
+        self.lost.polls += polls;
+        self.lost.messages += messages;
         for broker in self.brokers.iter_mut().filter(|broker| !broker.packet_ids.is_empty()) {
             broker.packet_ids.clear();
             broker.session.iter().for_each(|session| session.abandon());
@@ -201,57 +195,4 @@ impl Ingest {
 
 fn broker_of<'a>(brokers: &'a mut [BrokerState], session: &Arc<SessionState>) -> Option<&'a mut BrokerState> {
     brokers.iter_mut().find(|broker| broker.session.as_ref().is_some_and(|known| Arc::ptr_eq(known, session)))
-}
-
-impl Subscriber {
-    /// The link has already counted what a source skips.
-    fn take(
-        &self,
-        message: &Message,
-        limit: &mut CpuLimit,
-        row: &mut Row,
-        engine: &mut Engine,
-        out: &mut Egress,
-    ) {
-        let Message { topic, payload, qos, retain, packet_id, .. } = *message;
-        if payload.is_empty() || !self.subscription.topics.takes(message) {
-            return;
-        }
-        let meta = Meta { topic, qos, message_id: packet_id.unwrap_or(0), retain };
-        let decoded = self.subscription.decoder.decode(payload, &self.columns, row, &mut |row| {
-            if limit.admits_row() {
-                self.subscription.topics.add_columns(topic, row);
-                engine.push(self.stream, row, Some(&meta), out.now, out);
-            } else {
-                let why = "a row is dropped, since the rules have spent 10 s of CPU time on its message";
-                engine.reject(self.stream, &why, out);
-            }
-        });
-        match decoded {
-            Ok(()) => self.show_whole(message, row, out),
-            Err(error) => {
-                let sample = abridged(&String::from_utf8_lossy(&payload[..payload.len().min(400)]), 100);
-                engine.reject(
-                    self.stream,
-                    &format_args!("{error}, on {}: {sample}", abridged(topic, 80)),
-                    out,
-                );
-            }
-        }
-    }
-
-    /// People watch a source to learn its columns, so they get those that decoding skipped as well.
-    fn show_whole(&self, message: &Message, row: &mut Row, out: &mut Egress) {
-        let output = &mut out.streams[self.stream];
-        output.tally.last_row_at = Some(out.now.wall_ms);
-        if output.is_shown_whole && out.taps.wants(self.stream) {
-            // With every column it may pass the limit on a row's size, and then it is not shown.
-            let _ = self.subscription.decoder.decode(message.payload, &Columns::All, row, &mut |row| {
-                self.subscription.topics.add_columns(message.topic, row);
-                let ts =
-                    self.time_field.as_ref().and_then(|field| field.read(row)).unwrap_or(out.now.wall_ms);
-                out.show(self.stream, ts, row);
-            });
-        }
-    }
 }

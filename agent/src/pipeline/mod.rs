@@ -12,6 +12,7 @@ pub mod schedule;
 #[cfg(test)]
 mod simulation;
 mod snapshot;
+mod subscriber;
 
 use std::collections::HashMap;
 use std::sync::Arc;

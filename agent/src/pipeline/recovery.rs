@@ -121,7 +121,11 @@ impl Pipeline {
 
     /// Continues from the store's last commit, with an engine that is new.
     pub(super) fn resume(&mut self, mut store: Store) -> Result<(), Error> {
-        for finding in saved::restore(&mut self.engine, &mut store, &*self.disk)? {
+        let mut findings = saved::restore(&mut self.engine, &mut store, &*self.disk)?;
+        for subscriber in self.ingest.subscribers_mut() {
+            findings.extend(subscriber.restore(&mut store, &*self.disk)?);
+        }
+        for finding in findings {
             match finding {
                 Finding::Kept { path, message } => self.note_kept(path, message),
                 Finding::Notice(message) => self.notify(message),

@@ -53,7 +53,7 @@ pub fn restore(engine: &mut Engine, store: &mut Store, disk: &dyn Disk) -> Resul
                 )));
             }
             Err(cause) => {
-                let path = disk.keep_state(&found, &export(store, &found)?)?;
+                let path = disk.keep_state(&found, &export(store, StateKind::Engine, &found)?)?;
                 let message = format!("{stream} starts afresh, since its saved state is unreadable: {cause}");
                 findings.push(Finding::Kept { path, message });
             }
@@ -91,9 +91,9 @@ fn restore_one(
 }
 
 /// An owner's records, each after its length as four bytes, low byte first.
-fn export(store: &Store, owner: &str) -> Result<Vec<u8>, Error> {
+pub fn export(store: &Store, kind: StateKind, owner: &str) -> Result<Vec<u8>, Error> {
     let mut content = Vec::new();
-    let Ok(()) = store.restore::<Infallible>(StateKind::Engine, owner, |record| {
+    let Ok(()) = store.restore::<Infallible>(kind, owner, |record| {
         content.reserve_exact(4 + record.len());
         content.extend((record.len() as u32).to_le_bytes());
         content.extend(record);

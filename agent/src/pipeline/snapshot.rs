@@ -150,12 +150,17 @@ impl Pipeline {
             last_row_at: tally.last_row_at,
             last_failure: last_failure.zip(tally.troubled_at).map(|(message, at)| Incident { at, message }),
             last_trouble_at: tally.troubled_at,
-            memory: (stream.memory_bytes > 0).then(|| StateMemory {
-                used_bytes: self.engine.state_bytes(id) as u64,
-                cap_bytes: stream.memory_bytes as u64,
-            }),
+            memory: self.state_memory(id),
             counters: counters(details.into_iter().filter(|(_, count)| *count > 0)),
         }
+    }
+
+    fn state_memory(&self, id: StreamId) -> Option<StateMemory> {
+        let cap_bytes = self.setup.plan.streams()[id].memory_bytes as u64;
+        if cap_bytes > 0 {
+            return Some(StateMemory { used_bytes: self.engine.state_bytes(id) as u64, cap_bytes });
+        }
+        self.ingest.subscribers().find(|subscriber| subscriber.stream == id)?.memory()
     }
 
     fn sink_status(

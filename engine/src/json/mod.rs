@@ -9,6 +9,7 @@ mod scan;
 mod write;
 
 use std::fmt;
+use std::ops::Range;
 
 pub use self::layout::Layout;
 use self::read::Reader;
@@ -49,21 +50,64 @@ pub fn decode_object(text: impl AsRef<[u8]>, columns: &Columns, row: &mut Row) -
     reader.object(0, columns, row).and_then(|end| reader.end(end)).map_err(|error| *error)
 }
 
+/// Where the object that `text` starts with has the value of this name.
+pub fn find_member(text: &[u8], name: &str) -> Option<Range<usize>> {
+    Reader::new(text).member(name).ok()?
+}
+
+/// Visits the text of each element of an array. If any of it is malformed, none is visited.
+pub fn each_element(text: &[u8], mut each: impl FnMut(&[u8])) -> Result<(), DecodeError> {
+    Reader::new(text).elements(|_| {}).map_err(|error| *error)?;
+    Reader::new(text).elements(|range| each(&text[range])).map_err(|error| *error)
+}
+
+/// The same for objects and arrays that follow each other, as in JSON Lines.
+pub fn each_in_sequence(text: &[u8], mut each: impl FnMut(&[u8])) -> Result<(), DecodeError> {
+    Reader::new(text).sequence(|_| {}).map_err(|error| *error)?;
+    Reader::new(text).sequence(|range| each(&text[range])).map_err(|error| *error)
+}
+
+/// A payload without its byte order mark and the white space around it.
+pub fn trim_payload(payload: &[u8]) -> &[u8] {
+    let mut bytes = payload.strip_prefix("\u{feff}".as_bytes()).unwrap_or(payload).trim_ascii();
+    // Firmware in C often sends the string's closing NUL too.
+    while let [rest @ .., 0] = bytes {
+        bytes = rest.trim_ascii();
+    }
+    bytes
+}
+
 /// Turns an MQTT payload into rows, calling `each` for every one with `row` as the buffer.
 ///
-/// An empty payload has no rows, an object is one, and several objects, in an array or not, are one each.
-/// Any other JSON value, or plain text, is the column `value`. Malformed JSON gives no rows at all.
+/// An empty payload has no rows, an object is one, and an array of objects is one for each. Any other
+/// JSON value, or plain text, is the column `value`. Objects and arrays that follow each other give their
+/// rows in order. Malformed JSON gives no rows at all.
 pub fn decode_payload(
     payload: &[u8],
     columns: &Columns,
     row: &mut Row,
     mut each: impl FnMut(&mut Row),
 ) -> Result<(), DecodeError> {
-    let mut bytes = payload.strip_prefix("\u{feff}".as_bytes()).unwrap_or(payload).trim_ascii();
-    // Firmware in C often sends the string's closing NUL too.
-    while let [rest @ .., 0] = bytes {
-        bytes = rest.trim_ascii();
-    }
+    let bytes = trim_payload(payload);
+    let Err(error) = decode_one(bytes, columns, row, &mut each) else { return Ok(()) };
+    let mut outcome = Ok(());
+    let sequence = each_in_sequence(bytes, |part| {
+        if part.len() == bytes.len() {
+            outcome = Err(error.clone());
+        } else if let Err(error) = decode_one(part, columns, row, &mut each) {
+            outcome = Err(error);
+        }
+    });
+    sequence.map_err(|_| error).and(outcome)
+}
+
+#[inline]
+fn decode_one(
+    bytes: &[u8],
+    columns: &Columns,
+    row: &mut Row,
+    each: &mut impl FnMut(&mut Row),
+) -> Result<(), DecodeError> {
     let reader = || Reader::new(bytes);
     let text = || {
         str::from_utf8(bytes)
@@ -71,14 +115,7 @@ pub fn decode_payload(
     };
     let value = match bytes.first() {
         None => return Ok(()),
-        Some(b'{') => {
-            return match decode_object(bytes, columns, row) {
-                Err(_) if reader().holds_object_sequence() => {
-                    reader().object_sequence(columns, row, each).map_err(|error| *error)
-                }
-                decoded => decoded.map(|()| each(row)),
-            };
-        }
+        Some(b'{') => return decode_object(bytes, columns, row).map(|()| each(row)),
         Some(b'[') if reader().holds_only_objects().map_err(|error| *error)? => {
             return reader().objects(columns, row, each).map_err(|error| *error);
         }

@@ -185,29 +185,39 @@ impl<'a> Reader<'a> {
         read.map(drop)
     }
 
-    /// Whether the text is objects one after another, as in JSON Lines, and nothing else.
-    pub fn holds_object_sequence(mut self) -> bool {
+    /// Checks that the text is objects and arrays one after another, as in JSON Lines, and gives where
+    /// each lies.
+    pub fn sequence(mut self, mut each: impl FnMut(Range<usize>)) -> Result<()> {
         let mut at = 0;
-        while self.token(at).1 == b'{' {
-            let Ok(end) = self.skip(at) else { return false };
-            at = end;
+        while let (start, b'{' | b'[') = self.token(at) {
+            at = self.skip(start)?;
+            each(start..at);
         }
-        self.end(at).is_ok()
+        self.end(at)
     }
 
-    pub fn object_sequence(
-        mut self,
-        columns: &Columns,
-        row: &mut Row,
-        mut each: impl FnMut(&mut Row),
-    ) -> Result<()> {
-        let mut at = 0;
-        while self.token(at).1 == b'{' {
-            self.kept_bytes = 0;
-            at = self.object(at, columns, row)?;
-            each(row);
-        }
-        Ok(())
+    /// Where each element of an array lies.
+    pub fn elements(mut self, mut each: impl FnMut(Range<usize>)) -> Result<()> {
+        let end = self.members(0, b'[', |reader, at| {
+            let start = reader.token(at).0;
+            reader.skip(start).inspect(|end| each(start..*end))
+        })?;
+        self.end(end)
+    }
+
+    /// Where an object has the value of this name. The last of several wins, as it does in a row.
+    pub fn member(mut self, name: &str) -> Result<Option<Range<usize>>> {
+        let mut found = None;
+        self.members(0, b'{', |reader, at| {
+            let (quoted, at) = reader.name(at)?;
+            let start = reader.token(at).0;
+            let end = reader.skip(start)?;
+            if reader.text(quoted)? == name {
+                found = Some(start..end);
+            }
+            Ok(end)
+        })?;
+        Ok(found)
     }
 
     #[inline(always)]

@@ -51,6 +51,8 @@ pub struct SourceSpec {
     pub name: Located<String>,
     /// Set for event time.
     pub time_field: Option<TimeField>,
+    /// The format leaves the time out of some rows, and those take their arrival.
+    pub is_time_optional: bool,
     /// Under `weir run`, how far ahead of a synchronised clock a row's own time may be.
     pub max_future_ms: i64,
     /// Every column, where the config fixes them, so that a slip in a rule can be pointed out.
@@ -65,6 +67,15 @@ impl SourceSpec {
         &["type", "time_field", "time_format", "time_zone", "max_future", "add_columns"];
 
     pub fn read(section: &Section, columns: Option<Vec<String>>) -> Parsed<SourceSpec> {
+        SourceSpec::read_with_time(section, columns, None)
+    }
+
+    /// `usual_time` is the column in which the source's format gives epoch milliseconds, if it has one.
+    pub fn read_with_time(
+        section: &Section,
+        columns: Option<Vec<String>>,
+        usual_time: Option<&str>,
+    ) -> Parsed<SourceSpec> {
         let mut format = TimeFormat::default();
         if let Some(item) = section.get("time_format") {
             format = format.with_format(&item.text()?).map_err(|error| error.at(&item.place))?;
@@ -74,10 +85,15 @@ impl SourceSpec {
         }
         let name = section.optional("time_field", Item::nonempty_text)?;
         if name.is_none() {
-            section.refuse(&["time_format", "time_zone", "max_future"], "needs a `time_field`")?;
+            section.refuse(&["time_format", "time_zone"], "needs a `time_field`")?;
+        }
+        let name = name.or(usual_time.map(String::from));
+        if name.is_none() {
+            section.refuse(&["max_future"], "needs a `time_field`")?;
         }
         Ok(SourceSpec {
             name: section.item.located_name()?,
+            is_time_optional: name.is_some() && name.as_deref() == usual_time,
             time_field: name.map(|name| TimeField { name: name.as_str().into(), format }),
             max_future_ms: section.or("max_future", DEFAULT_MAX_FUTURE_MS, Item::duration_ms)?,
             columns,

@@ -26,6 +26,8 @@ pub struct Stream {
     pub columns: Columns,
     /// For a source in event time, how far ahead of a synchronised clock a row may be.
     pub max_future_ms: Option<i64>,
+    /// For such a source, whether a row with no time takes its arrival.
+    pub is_time_optional: bool,
     /// A source's `add_columns`.
     pub added_columns: Row,
     /// These two are `None` for a source and for `weir_events`.
@@ -103,6 +105,7 @@ impl Stream {
             depth: 0,
             columns: Columns::NONE,
             max_future_ms: None,
+            is_time_optional: false,
             added_columns: Row::new(),
             definition: None,
             node: None,
@@ -144,6 +147,7 @@ impl Stream {
             stream.event_time = true;
             stream.time_field = Some(field.clone());
             stream.max_future_ms = Some(source.max_future_ms);
+            stream.is_time_optional = source.is_time_optional;
         }
         stream
     }

@@ -158,6 +158,7 @@ impl Engine {
                         out.doubt(source, &"a row is dated 1970 or before");
                     }
                 }
+                None if planned.is_time_optional && field.find(row).is_none() => {}
                 None => {
                     has_time = false;
                     counters.undated += 1;

@@ -15,12 +15,13 @@ use self::config::Broker;
 use self::sink::config::{BrokerSinks, MqttTarget};
 use self::source::config::BrokerSources;
 use super::{Connector, Tables, Type};
+use crate::codecs::DECODING_KEYS;
 use crate::config::Context;
 use crate::link::wiring::{Sink, Wiring};
 
 pub(super) const CONNECTOR: Connector = Connector {
     shared_table: Some("broker"),
-    source_types: &[Type { name: "mqtt", keys: &[SourceSpec::KEYS, source::config::KEYS] }],
+    source_types: &[Type { name: "mqtt", keys: &[SourceSpec::KEYS, source::config::KEYS, DECODING_KEYS] }],
     sink_types: &[Type { name: "mqtt", keys: sink::config::KEYS }],
     read,
 };

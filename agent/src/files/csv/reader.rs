@@ -12,8 +12,9 @@ use crate::files::{MAX_RECORD_BYTES, SAMPLE_BYTES};
 /// by how many of its first records they split into the same number of cells.
 pub fn separators(sample: &[u8]) -> Vec<u8> {
     let score = |separator: u8| {
-        let mut reader = Reader::new(separator);
         let mut rest = &sample[..sample.len().min(SAMPLE_BYTES)];
+        memchr::memchr(separator, rest)?;
+        let mut reader = Reader::new(separator);
         let mut widths = Vec::new();
         while widths.len() < 50
             && let Some(record) = reader.next_of_whole(&mut rest)
@@ -77,6 +78,16 @@ impl Record {
 
     pub fn is_blank(&self) -> bool {
         self.cells().all(<[u8]>::is_empty)
+    }
+
+    /// Refuses a lone cell, and more cells than the header has unless they are empty.
+    pub fn check_width(&self, header_width: usize) -> Result<(), String> {
+        let is_stray = self.width() == 1 && header_width > 1;
+        let is_wider = self.width() > header_width;
+        if is_stray || (is_wider && self.cells().skip(header_width).any(|cell| !cell.is_empty())) {
+            return Err(format!("it has {} cells, and the header has {header_width}", self.width()));
+        }
+        Ok(())
     }
 
     pub fn is_ascii(&self) -> bool {

@@ -83,3 +83,36 @@ fn queued_rows_are_sent_while_the_disk_stays_full() {
         assert!(world.received == right, "{} of {} rows", world.received.len(), right.len());
     }
 }
+
+#[test]
+fn unreadable_aliases_are_kept_aside_and_the_next_birth_mends_the_source() {
+    let setup = setup();
+    let mut world = after_first_burst(&setup, true);
+    world.stop();
+    let mut store = world.disk.store(&setup.arrangement()).unwrap();
+    store.save(StateKind::Link, "source/new_plant", b"\x7f", true).unwrap();
+    store.commit().unwrap();
+    drop(store);
+    begin_burst(&mut world, 1);
+    world.settle(true);
+    assert!(status(&mut world).errors[0].message.starts_with("new_plant starts afresh"));
+    assert_eq!(world.disk.kept()["source/new_plant"], b"\x01\0\0\0\x7f");
+    // Seven messages of the first burst, and of the second the three from its birth on.
+    assert_eq!(world.received.keys().filter(|(stream, _)| stream == "new_plant").count(), 10);
+}
+
+#[test]
+fn a_links_record_is_that_of_the_last_commit() {
+    let mut world = after_first_burst(&setup(), true);
+    let record = |world: &mut World| world.pipeline().unwrap().saved_record("output to broker field");
+    record(&mut world).set(b"first".into());
+    world.disk.fail_in(0, ErrorKind::Other);
+    world.pipeline().unwrap().commit();
+    assert!(!record(&mut world).is_committed());
+    world.settle(true);
+    assert!(record(&mut world).is_committed());
+    record(&mut world).set(b"never committed".into());
+    world.kill();
+    world.start();
+    assert_eq!(record(&mut world).get(), b"first");
+}

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use prost::Message as _;
 use weir_engine::time::Now;
 
+use crate::codecs::sparkplug::proto::{self, DataType, Metric, MetricValue};
 use crate::link::{Batch, BrokerInput, Feed, InputQueue, Message, Receipt, Session};
 use crate::pipeline::Pipeline;
 use crate::setup::Setup;
@@ -34,6 +36,23 @@ fn payload(n: usize) -> String {
     let (ok, tag) = (scrambled.is_multiple_of(3), scrambled % 90);
     let whole = format!(r#"{{"n":{n},"ts":{ts},"dev":"d{dev}","v":{v},"ok":{ok},"tag":"{tag:0100}"{note}}}"#);
     if n % 53 == 52 { whole[..20].into() } else { whole }
+}
+
+/// Every ninth message is Sparkplug, where the config takes that. Every fifth of those is a birth.
+fn sparkplug(n: usize) -> Option<(&'static str, Vec<u8>)> {
+    let count = (n % 9 == 4).then_some(n as u64 / 9)?;
+    let is_birth = count.is_multiple_of(5);
+    let metric = |index: u64| Metric {
+        name: is_birth.then(|| format!("m{index}")),
+        datatype: is_birth.then_some(DataType::Int8 as u32),
+        alias: Some((index + count / 5) % 3),
+        value: Some(MetricValue::Int((count * 50 + index) as u32 % 256)),
+        ..Metric::default()
+    };
+    let timestamp = Some((START_MS - DAY_MS) as u64 + count);
+    let payload = proto::Payload { timestamp, metrics: (0..3).map(metric).collect(), seq: None };
+    let topic = if is_birth { "spBv1.0/g/NBIRTH/n" } else { "spBv1.0/g/NDATA/n" };
+    Some((topic, payload.encode_to_vec()))
 }
 
 /// What a receiver has, by stream and seq.
@@ -181,12 +200,14 @@ impl World {
         });
         let end = (self.next + count).min(self.published).min(self.acknowledged + usize::from(WINDOW));
         while self.next < end.saturating_sub(lost) {
-            let (payload, packet_id, dup) =
-                (payload(self.next), Some(packet_id(self.next)), self.next < self.ever_sent);
-            let payload = payload.as_bytes();
+            let (topic, payload) = sparkplug(self.next)
+                .filter(|_| self.setup.plan.stream("new_plant").is_some())
+                .unwrap_or_else(|| ("sensors/x", payload(self.next).into_bytes()));
+            let packet_id = Some(packet_id(self.next));
+            let dup = self.next < self.ever_sent;
             if !session.try_message(Message {
-                topic: "sensors/x",
-                payload,
+                topic,
+                payload: &payload,
                 packet_id,
                 qos: 1,
                 dup,

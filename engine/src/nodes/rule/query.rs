@@ -26,6 +26,7 @@ pub fn plan(
         time_field,
         max_future_ms: i64::MAX,
         columns: None,
+        is_time_optional: false,
         added_columns: Default::default(),
     };
     let mut rule = RuleSpec::new(named(NAME), sql.clone());

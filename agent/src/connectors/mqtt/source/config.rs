@@ -7,8 +7,8 @@ use weir_engine::plan::spec::SourceSpec;
 use weir_engine::units::{KIB, MIB};
 use weir_engine::value::{Row, Value};
 
-use crate::codecs::json::JsonDecoder;
-use crate::config::{Context, Dynamic};
+use crate::codecs::{TIME_COLUMN, read_decoder};
+use crate::config::Context;
 use crate::connectors::mqtt::config::{Broker, Version, read_qos};
 use crate::connectors::mqtt::topic;
 use crate::link::Message;
@@ -42,15 +42,20 @@ impl BrokerSources {
         self.sources.push(source.clone());
         let waits_for_commit = source.qos > 0 && !self.broker.ack_on_receipt;
         let window = self.broker.window(self.broker.version.unwrap_or(Version::V5));
+        let (format, decoder) = read_decoder(section)?;
+        let mut definition = source.filters.join(", ");
+        if section.get("format").is_some() {
+            definition += &format!(", as {format}");
+        }
         Ok(Source {
-            spec: SourceSpec::read(section, None)?,
-            definition: source.filters.join(", "),
+            spec: SourceSpec::read_with_time(section, None, decoder.has_times().then_some(TIME_COLUMN))?,
+            definition,
             arrival: Arrival::Messages(Subscription {
                 broker: self.broker.name.clone(),
                 window: waits_for_commit.then_some(window),
                 max_message_bytes: source.max_message_bytes,
                 topics: Arc::new(source),
-                decoder: Dynamic(Arc::new(JsonDecoder)),
+                decoder,
             }),
         })
     }
