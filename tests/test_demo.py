@@ -33,7 +33,7 @@ def test_the_demo_shows_a_fault_and_leaves_a_config_to_start_from(rig):
 
     demo.send_signal(signal.SIGINT)
     assert demo.wait(60) == 0
-    assert os.listdir(os.path.dirname(config)) == ["weir.toml"]
+    assert sorted(os.listdir(os.path.dirname(config))) == ["pumps.csv", "weir.toml"]
     assert "warning" not in weir("check", "--config", config).stderr
 
 

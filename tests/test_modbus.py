@@ -8,6 +8,7 @@ import pytest
 
 from support import ROOT, Agent, ModbusServer, table, wait_for, weir
 from support.links import file_sink, link, wait_counted, wait_error, wait_written, written
+from support.modbus import serial_pair
 from support.scripted import ScriptedDevice
 
 SCHEMES = ["tcp", "rtu+tcp", "rtu"]
@@ -26,13 +27,6 @@ def poller(rig, url, fields, bus=None, **keys):
 def values(agent, count=1, keep=lambda row: True):
     rows = wait_written(agent, "m", count, keep)
     return [{name: value for name, value in row.items() if name != "ts"} for row in rows]
-
-
-def serial_pair(rig):
-    ends = rig.dir / "agent-tty", rig.dir / "device-tty"
-    process = rig.spawn("socat", ["socat", *(f"pty,raw,echo=0,link={end}" for end in ends)])
-    wait_for(lambda: all(end.exists() for end in ends), "socat's ports")
-    return process, *ends
 
 
 @pytest.mark.parametrize("rtu", [False, True])

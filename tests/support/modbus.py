@@ -9,7 +9,7 @@ from pymodbus.datastore.context import ModbusBaseSlaveContext
 from pymodbus.pdu import ExceptionResponse
 from pymodbus.server import ModbusSerialServer, ModbusTcpServer
 
-from .rig import HOST, PATIENCE_S, free_port
+from .rig import HOST, PATIENCE_S, free_port, wait_for
 
 
 class Unit(ModbusBaseSlaveContext):
@@ -17,15 +17,27 @@ class Unit(ModbusBaseSlaveContext):
 
     def __init__(self):
         self.coils, self.discrete, self.holding, self.input = {}, {}, {}, {}
-        self.requests = []
+        self.requests, self.writes = [], []
 
     def getValues(self, function, address, count=1):
         self.requests.append((function, address, count))
-        table = dict({1: self.coils, 2: self.discrete, 3: self.holding, 4: self.input}[function])
+        table = dict(self._table(function))
         try:
             return [table[at] for at in range(address, address + count)]
         except KeyError:
             return ExceptionResponse.ILLEGAL_ADDRESS
+
+    def setValues(self, function, address, values):
+        table = self._table(function)
+        addresses = range(address, address + len(values))
+        if not all(at in table for at in addresses):
+            return ExceptionResponse.ILLEGAL_ADDRESS
+        self.writes.append((function, address, list(values)))
+        return table.update(zip(addresses, values, strict=True))
+
+    def _table(self, function):
+        others = {2: self.discrete, 4: self.input}
+        return self.coils if function in (1, 5, 15) else others.get(function, self.holding)
 
 
 class ModbusServer:
@@ -65,3 +77,10 @@ class ModbusServer:
         else:
             self._server = ModbusTcpServer(context, address=(HOST, self.port), **options)
         assert await self._server.listen(), "pymodbus cannot listen"
+
+
+def serial_pair(rig):
+    ends = rig.dir / "agent-tty", rig.dir / "device-tty"
+    process = rig.spawn("socat", ["socat", *(f"pty,raw,echo=0,link={end}" for end in ends)])
+    wait_for(lambda: all(end.exists() for end in ends), "socat's ports")
+    return process, *ends

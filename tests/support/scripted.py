@@ -32,12 +32,12 @@ class Request:
         """Each register holds 1000 x its unit plus its address, so a value shows where it came from."""
         unit, count = unit or self.unit, count or self.count
         words = [1000 * unit + self.address + offset for offset in range(count)]
-        return self._frame(struct.pack(f">BBB{count}H", unit, self.function, 2 * count, *words), transaction)
+        return self.frame(struct.pack(f">BBB{count}H", unit, self.function, 2 * count, *words), transaction)
 
     def exception(self, code):
-        return self._frame(bytes([self.unit, self.function | 0x80, code]))
+        return self.frame(bytes([self.unit, self.function | 0x80, code]))
 
-    def _frame(self, body, transaction=None):
+    def frame(self, body, transaction=None):
         if self.is_tcp:
             return (transaction or self.raw[:2]) + struct.pack(">HH", 0, len(body)) + body
         return body + FramerRTU.compute_CRC(body).to_bytes(2, "big")

@@ -12,7 +12,7 @@ use super::{ConfigPath, Failure, note};
 use crate::budget::ceiling::Part;
 use crate::budget::flash::FlashEstimate;
 use crate::budget::traffic::Messages;
-use crate::link::DeviceRequest;
+use crate::link::{DeviceRequest, DeviceWrite};
 use crate::observe::text::{Table, counted};
 use crate::setup::Setup;
 
@@ -45,6 +45,7 @@ struct Report<'a> {
     board: &'a str,
     streams: Vec<Stream<'a>>,
     modbus_requests: Vec<DeviceRequest>,
+    modbus_writes: Vec<DeviceWrite>,
     memory_parts: &'a [Part],
     memory_ceiling_bytes: u64,
     memory_limit_bytes: u64,
@@ -78,6 +79,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
         board: setup.config.agent.board.name,
         streams: streams(&setup),
         modbus_requests: setup.wiring.links.iter().flat_map(|link| link.requests()).collect(),
+        modbus_writes: setup.wiring.links.iter().flat_map(|link| link.writes()).collect(),
         memory_parts: &setup.ceiling.parts,
         memory_ceiling_bytes: setup.ceiling.bytes(),
         memory_limit_bytes: setup.config.agent.memory_bytes,
@@ -133,6 +135,15 @@ fn write_tables(out: &mut impl Write, report: &Report) -> io::Result<()> {
     }
     if !requests.is_empty() {
         writeln!(out, "{requests}")?;
+    }
+
+    let mut writes = Table::new(["BUS", "SINK", "UNITS", "MODBUS WRITE"]);
+    for DeviceWrite { bus, sink, units, request } in &report.modbus_writes {
+        let units: Vec<String> = units.iter().map(u8::to_string).collect();
+        writes.row([bus.clone(), sink.clone(), units.join(" "), request.clone()]);
+    }
+    if !writes.is_empty() {
+        writeln!(out, "{writes}")?;
     }
 
     let mut memory = Table::new(["MEMORY", ">AT MOST"]);

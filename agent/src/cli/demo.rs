@@ -37,6 +37,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let config = folder.join("weir.toml");
     make_empty(&folder)
         .and_then(|()| fs::write(&config, demo::config(plant, listen)))
+        .and_then(|()| fs::write(folder.join(demo::DEVICE_LIST.0), demo::DEVICE_LIST.1))
         .map_err(failed(format!("write the demo's config in {}", folder.display())))?;
     let shown = config.display();
     note(format_args!(

@@ -1,5 +1,6 @@
 //! Arguments, commands and exit statuses.
 
+mod bus;
 mod check;
 mod decode;
 mod demo;
@@ -13,6 +14,7 @@ mod query;
 mod replay;
 mod rollups;
 mod run;
+mod scan;
 mod status;
 mod tail;
 mod watch;
@@ -54,6 +56,8 @@ enum Command {
     History(history::Args),
     /// Read Modbus registers once and show every way to interpret them
     Probe(probe::Args),
+    /// Find the units on a Modbus bus, only reading, and print a config for them
+    Scan(scan::Args),
     /// Turn postcard messages back into JSON envelopes
     Decode(decode::Args),
     /// Print the man page or a shell's completions
@@ -118,6 +122,7 @@ pub fn main() -> ExitCode {
         Command::Rollups(args) => rollups::run(args),
         Command::History(args) => history::run(args),
         Command::Probe(args) => probe::run(args),
+        Command::Scan(args) => scan::run(args),
         Command::Decode(args) => decode::run(args),
         Command::Generate(args) => generate::run(args),
     };

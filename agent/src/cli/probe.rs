@@ -1,14 +1,11 @@
 //! `weir probe`: one read, shown every way, since a wrong address or order can look believable.
 
 use std::io::{self, Write};
-use std::time::Duration;
 
 use weir_engine::diagnostic::Diagnostic;
-use weir_engine::units::parse_duration;
 
-use super::{ConfigPath, Failure, note};
-use crate::config::Tree;
-use crate::connectors;
+use super::bus::{BusArgs, block_on};
+use super::{Failure, note};
 use crate::connectors::modbus::config::Bus;
 use crate::connectors::modbus::field::{Kind, Raw, Table};
 use crate::connectors::modbus::request::Block;
@@ -18,8 +15,6 @@ use crate::observe::text;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// tcp://HOST[:PORT], rtu:///dev/PORT, rtu+tcp://HOST:PORT, or the name of a bus in the config
-    bus: String,
     /// The unit id
     #[arg(long, default_value_t = 1)]
     unit: u8,
@@ -35,26 +30,8 @@ pub struct Args {
     /// How many addresses to try on each side
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u16).range(0..=16))]
     neighbours: u16,
-    /// For a serial port [default: 9600]
-    #[arg(long)]
-    baud: Option<String>,
-    /// none, even or odd [default: none]
-    #[arg(long)]
-    parity: Option<String>,
-    /// 1 or 2 [default: 1]
-    #[arg(long)]
-    stop_bits: Option<String>,
-    /// How long a reply may take [default: 1s]
-    #[arg(long, value_parser = parse_duration)]
-    timeout: Option<Duration>,
-    /// The adapter hands back each request ahead of its reply
-    #[arg(long)]
-    echo: bool,
-    /// Show each frame in hex on standard error
-    #[arg(long)]
-    trace: bool,
     #[command(flatten)]
-    config: ConfigPath,
+    bus: BusArgs,
 }
 
 fn parse_table(text: &str) -> Result<Table, &'static str> {
@@ -68,14 +45,12 @@ fn parse_address(text: &str) -> Result<u16, &'static str> {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    let bus = find_bus(&args)?;
-    let block = Block { table: args.table, address: args.address, count: args.count };
+    let bus = args.bus.find()?;
+    let block = Block::new(args.table, args.address, args.count);
     if args.address.checked_add(args.count - 1).is_none() {
         return Err(Diagnostic::new("--address and --count reach past 65535").into());
     }
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(|error| Failure::Other(format!("cannot start: {error}")))?;
-    let Around { first, words, outcome, is_complete } = runtime.block_on(read_around(&bus, &args, block));
+    let Around { first, words, outcome, is_complete } = block_on(read_around(&bus, &args, block))?;
     let heading = format!("{}, unit {}, {block}", bus.port, args.unit);
     if words.iter().any(Option::is_some) {
         let mut report = format!(
@@ -91,34 +66,6 @@ pub fn run(args: Args) -> Result<(), Failure> {
         io::stdout().write_all(report.as_bytes()).map_err(Failure::writing)?;
     }
     outcome.map_err(|fault| Failure::Other(format!("{heading}: {fault}{}", fault.hint(&bus.port))))
-}
-
-fn find_bus(args: &Args) -> Result<Bus, Diagnostic> {
-    let flags = [("baud", &args.baud), ("parity", &args.parity), ("stop_bits", &args.stop_bits)];
-    let mut keys: Vec<_> = flags.into_iter().filter_map(|(key, value)| Some((key, value.clone()?))).collect();
-    let bus = if args.bus.contains(['/', ':']) {
-        keys.push(("url", args.bus.clone()));
-        Bus::from_flags(&keys)?
-    } else if keys.is_empty() {
-        let (_, wiring) = connectors::read(Tree::load(&args.config.path)?)?;
-        let buses: Vec<Bus> = wiring.links_of_type().cloned().collect();
-        buses.iter().find(|bus| bus.name == args.bus).cloned().ok_or_else(|| {
-            let error = Diagnostic::new(format!("no source in the config polls a bus named `{}`", args.bus));
-            error
-                .help("give a URL, such as tcp://HOST:502")
-                .suggest(&args.bus, buses.iter().map(|bus| bus.name.as_str()))
-        })?
-    } else {
-        return Err(Diagnostic::new(
-            "--baud, --parity and --stop-bits go with an rtu:// URL, not with a bus's name",
-        ));
-    };
-    Ok(Bus {
-        echo: bus.echo || args.echo,
-        trace: args.trace,
-        timeout: args.timeout.unwrap_or(bus.timeout),
-        ..bus
-    })
 }
 
 struct Around {

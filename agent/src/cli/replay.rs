@@ -22,7 +22,7 @@ use crate::codecs::envelope::Origin;
 use crate::config::Tree;
 use crate::connectors;
 use crate::files::{CsvOptions, Next, Recording};
-use crate::link::wiring::Wiring;
+use crate::link::wiring::{Arrival, Wiring};
 use crate::observe::text::Table;
 use crate::record::Record;
 
@@ -174,13 +174,13 @@ impl Track {
                 .help(format!("its sources are: {}", known.join(", ")))
         })?;
         let own = stream.time_field.as_ref();
-        let polled = stream.names.iter().flatten().find(|column| *column == "ts");
+        let is_polled = wiring.source(name).is_some_and(|source| matches!(source.arrival, Arrival::Rows(_)));
         let column = args
             .time_field
             .first()
             .map(Into::into)
             .or(own.map(|field| field.name.clone()))
-            .or(polled.cloned());
+            .or(is_polled.then(|| "ts".into()));
         let column = column.ok_or_else(|| {
             Diagnostic::new(format!("nothing says when the rows of `{name}` arrived"))
                 .help("name the column with --time-field")

@@ -6,8 +6,9 @@ use weir_engine::nodes;
 use weir_engine::plan::spec::SourceSpec;
 
 use super::http::config::HttpTarget;
-use super::modbus::config::{BUS_KEYS, Bus, ModbusSource};
+use super::modbus::config::{BUS_KEYS, Bus};
 use super::modbus::field::{self, Field, Table};
+use super::modbus::source::ModbusSource;
 use super::mqtt::config::BROKER_KEYS;
 use super::mqtt::sink::config::BrokerSinks;
 use super::mqtt::source::config::BrokerSources;
@@ -43,7 +44,7 @@ fn refusal<T>(outcome: Parsed<T>) -> String {
 }
 
 fn with_map(map: &str) -> Parsed<Vec<Field>> {
-    config_with_map(map).map(|config| polled(&config).fields.clone())
+    config_with_map(map).map(|config| polled(&config).layout.fields.clone())
 }
 
 fn config_with_map(map: &str) -> Parsed<(Config, Wiring)> {
@@ -170,7 +171,7 @@ fn requests_keep_to_the_limit_and_bridge_holes_only_when_asked() {
         ("max_registers = 1", &[(0, 2), (2, 2), (4, 2), (8, 2)]),
     ] {
         let config = config(&format!("{POLL}table = 'input'\n{keys}\n{fields}")).unwrap();
-        let blocks = polled(&config).requests.iter().map(|one| (one.block.address, one.block.count));
+        let blocks = polled(&config).layout.requests.iter().map(|one| (one.block.address, one.block.count));
         assert_eq!(blocks.collect::<Vec<_>>(), want, "{keys}");
     }
 }
@@ -186,7 +187,7 @@ fn addresses_are_counted_as_the_source_says() {
         ("reference", "address = '010001'", (Table::Coil, 10000)),
     ] {
         let config = config(&format!("{POLL}addressing = '{style}'\nfields.x = {{ {keys} }}")).unwrap();
-        let field = &polled(&config).fields[0];
+        let field = &polled(&config).layout.fields[0];
         assert_eq!((field.table, field.address), want, "{keys}");
     }
 }

@@ -1,7 +1,7 @@
 //! Files as people save them: text in any encoding, CSV for every reader of it, and recorded rows in
 //! JSON Lines, a JSON array or CSV, from a file or a pipe.
 
-mod cells;
+pub mod cells;
 pub mod csv;
 pub mod encoding;
 mod headings;

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, oneshot};
 use weir_core::Held;
+use weir_engine::report::Event;
 use weir_engine::value::Row;
 
 use super::{LinkKind, lock};
@@ -52,6 +53,8 @@ pub enum Input<'a> {
         source: &'a str,
         row: &'a Row,
     },
+    /// A row for `weir_events`, named after the sink that it is about.
+    SinkEvent(&'a Event),
     /// A link or device came up or went down.
     Link {
         kind: LinkKind,
@@ -67,6 +70,7 @@ enum Item {
     Confirmed { session: usize, unconfirmed: usize },
     Message { session: usize, packet_id: Option<u16>, qos: u8, dup: bool, retain: bool },
     Poll(Row),
+    SinkEvent(Box<Event>),
     Link { kind: LinkKind, up: bool },
 }
 
@@ -116,6 +120,7 @@ impl Batch {
                     message: Message { topic: name, payload: body, packet_id, qos, dup, retain },
                 },
                 Item::Poll(ref row) => Input::Poll { source: name, row },
+                Item::SinkEvent(ref event) => Input::SinkEvent(event),
                 Item::Link { kind, up } => {
                     Input::Link { kind, name, up, detail: str::from_utf8(body).unwrap_or("") }
                 }
@@ -129,9 +134,11 @@ impl Batch {
     }
 
     fn push(&mut self, item: Item, name: &str, body: &[u8]) {
-        if let Item::Poll(row) = &item {
-            self.row_bytes += row.heap_bytes();
-        }
+        self.row_bytes += match &item {
+            Item::Poll(row) => row.heap_bytes(),
+            Item::SinkEvent(event) => size_of::<Event>() + event.name.len() + event.key.heap_bytes(),
+            _ => 0,
+        };
         let name_start = self.names.len();
         let body_start = self.bodies.len();
         self.names.push_str(name);
@@ -195,6 +202,10 @@ impl InputQueue {
 
     pub(super) fn link_event(&self, kind: LinkKind, name: &str, up: bool, detail: &str) {
         self.push_now(Item::Link { kind, up }, name, detail.as_bytes());
+    }
+
+    pub(super) fn sink_event(&self, event: Event) {
+        self.push_now(Item::SinkEvent(Box::new(event)), "", b"");
     }
 
     /// Polls and events that found no room.

@@ -23,7 +23,9 @@ pub use self::input_queue::{Batch, BrokerInput, Input, InputQueue, Message, Rece
 pub use self::reporter::{LinkReport, Reporter, Reporters};
 pub use self::saved::SavedRecord;
 pub use self::status::{LinkKind, LinkState};
-pub use self::task::{DeviceRequest, Endpoint, Link, LinkContext, SessionId, Stop, Stopper, Task};
+pub use self::task::{
+    DeviceRequest, DeviceWrite, Endpoint, Link, LinkContext, SessionId, Stop, Stopper, Task,
+};
 
 /// A panic ends the process, so a poisoned lock needs no handling of its own.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
 use weir_engine::diagnostic::{abridged, printable};
+use weir_engine::report::Event;
 
 use super::{InputQueue, LinkKind, LinkState, lock};
 use crate::rate_limit::{RateLimit, TokenBucket};
@@ -129,6 +130,11 @@ impl Reporter {
             self.input_queue.link_event(health.kind, &health.name, false, &cause);
         }
         health.last_error = Some((now, cause));
+    }
+
+    /// Adds a row to `weir_events` that is named after this link, which is a sink.
+    pub fn event(&self, event: Event) {
+        self.input_queue.sink_event(event);
     }
 
     /// A reading or a message came in, or a row was accepted, just now.

@@ -21,7 +21,6 @@ pub struct SavedRecord {
     versions: Arc<Mutex<Versions>>,
 }
 
-#[allow(dead_code)]
 impl SavedRecord {
     pub fn new(input_queue: &InputQueue, bytes: Vec<u8>) -> SavedRecord {
         let versions = Arc::new(Mutex::new(Versions { bytes, ..Versions::default() }));
@@ -45,6 +44,7 @@ impl SavedRecord {
     }
 
     /// Forces a commit and waits for it. False if it failed.
+    #[allow(dead_code)]
     pub async fn commit(&self) -> bool {
         let _dropped = self.input_queue.force_commit().await;
         self.is_committed()

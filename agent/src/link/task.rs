@@ -39,6 +39,11 @@ pub trait Link: Settings {
         Vec::new()
     }
 
+    /// All that it can write to devices, for `weir check`.
+    fn writes(&self) -> Vec<DeviceWrite> {
+        Vec::new()
+    }
+
     /// The session in which a broker queues its messages, if it has one.
     fn session(&self) -> Option<SessionId> {
         None
@@ -67,6 +72,15 @@ pub struct DeviceRequest {
     pub request: String,
 }
 
+/// Its field names are in the JSON of `weir check --json`.
+#[derive(Serialize)]
+pub struct DeviceWrite {
+    pub bus: String,
+    pub sink: String,
+    pub units: Vec<u8>,
+    pub request: String,
+}
+
 pub struct SessionId {
     /// The broker's name in the config.
     pub broker: String,
@@ -82,7 +96,6 @@ pub struct LinkContext {
     pub feeds: Vec<Feed>,
     /// The topic filters that [`Link::session`] had at the last commit.
     pub subscribed: Vec<String>,
-    #[allow(dead_code)]
     pub saved: SavedRecord,
     pub updates: watch::Receiver<Arc<dyn Link>>,
     /// Comes first: hand over no more input, and settle what was. A link with no sinks then returns.

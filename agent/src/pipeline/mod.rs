@@ -183,6 +183,7 @@ impl Pipeline {
             Input::Connected { session, session_present } => ingest.connected(session, session_present),
             Input::Subscribed { session, filters } => ingest.subscribed(session, filters),
             Input::Confirmed { session, unconfirmed } => ingest.confirmed(session, unconfirmed, out),
+            Input::SinkEvent(event) => self.announce(event.clone(), self.deliveries.index_of(&event.name)),
             Input::Link { kind, name, up, detail } => {
                 let sink = self.deliveries.index_of(name).filter(|_| kind == LinkKind::Sink);
                 self.announce(

@@ -12,6 +12,9 @@ use tokio_modbus::server::Service;
 use tokio_modbus::server::tcp::Server;
 use tokio_modbus::{ExceptionCode, Request, Response, SlaveRequest};
 
+/// The file of units that the config names, and its text.
+pub const DEVICE_LIST: (&str, &str) = ("pumps.csv", include_str!("pumps.csv"));
+
 /// The demo's config, for a plant at `plant` and a status page at `listen`.
 pub fn config(plant: SocketAddr, listen: SocketAddr) -> String {
     include_str!("weir.toml").replace("$PLANT", &plant.to_string()).replace("$LISTEN", &listen.to_string())

@@ -4,11 +4,12 @@
 //! last, and take turns. One that keeps failing while the unit answers others is halved, and once it
 //! cannot be halved it is tried ever less often.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::config::ModbusSource;
+use super::layout::Layout;
 use super::request::Request;
 use crate::link::net::Backoff;
 
@@ -43,8 +44,8 @@ impl Entry {
     }
 }
 
-pub struct Agenda<'a> {
-    source: &'a ModbusSource,
+pub struct Agenda {
+    pub layout: Arc<Layout>,
     entries: Vec<Entry>,
     split_at: Option<Instant>,
     polls: u64,
@@ -54,10 +55,10 @@ pub struct Agenda<'a> {
     working_probe: Option<Request>,
 }
 
-impl<'a> Agenda<'a> {
-    pub fn new(source: &'a ModbusSource) -> Self {
-        let entries = source.requests.iter().cloned().map(Entry::new).collect();
-        Agenda { source, entries, split_at: None, polls: 0, silent_polls: 0, working_probe: None }
+impl Agenda {
+    pub fn new(layout: Arc<Layout>) -> Self {
+        let entries = layout.requests.iter().cloned().map(Entry::new).collect();
+        Agenda { layout, entries, split_at: None, polls: 0, silent_polls: 0, working_probe: None }
     }
 
     /// Puts the entries in order, and gives a probe if this poll should start with one.
@@ -65,7 +66,7 @@ impl<'a> Agenda<'a> {
     /// A probe reads a single field. It tells a unit that is off from one that ignores every long read.
     pub fn start_poll(&mut self) -> Option<Request> {
         if self.split_at.is_some_and(|at| at.elapsed() > SPLIT_MEMORY) {
-            *self = Agenda::new(self.source);
+            *self = Agenda::new(self.layout.clone());
         }
         self.polls += 1;
         self.entries.sort_by_key(|Entry { failed_in, request, .. }| {
@@ -82,7 +83,7 @@ impl<'a> Agenda<'a> {
         // The first field may be the one that it ignores, so the last has its turn too.
         let is_first = (turn / self.entries.len()).is_multiple_of(2);
         let field = if is_first { whole.fields.first() } else { whole.fields.last() };
-        let probe = Request::covering(&self.source.fields, &[*field?]);
+        let probe = Request::covering(&self.layout.fields, &[*field?]);
         (probe.block != whole.block).then_some(probe)
     }
 
@@ -128,7 +129,7 @@ impl<'a> Agenda<'a> {
     /// Puts its halves in place of a request, if it has any.
     pub fn split(&mut self, index: usize) -> bool {
         let whole = &self.entries[index];
-        let Some(halves) = whole.request.halves(&self.source.fields) else { return false };
+        let Some(halves) = whole.request.halves(&self.layout.fields) else { return false };
         // Finding a silent limit costs polls, so a request that was never answered stays split.
         if whole.has_worked {
             self.split_at.get_or_insert_with(Instant::now);

@@ -1,6 +1,8 @@
-//! `[bus.*]` and the sources that poll it.
+//! `[bus.*]`, and which sources and sinks use each bus.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::mem::discriminant;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,18 +12,23 @@ use weir_engine::diagnostic::Place;
 use weir_engine::plan::spec::SourceSpec;
 use weir_engine::units::format_duration;
 
-use super::field::{self, Defaults, Field, Kind};
-use super::map;
-use super::request::{self, Limits, Request};
+use super::Pace;
+use super::output::config::{self as output, WriteSink};
+use super::request::Request;
+use super::source::{self, ModbusSource};
+use super::units::{List, Listed};
 use crate::config::Context;
 use crate::connectors::{Connector, Tables, Type};
 use crate::link::peer::{self, Host};
-use crate::link::wiring::{Arrival, PolledColumn, Polling, Source, Wiring};
+use crate::link::wiring::{SINK_KEYS, Wiring};
 
 pub(in crate::connectors) const CONNECTOR: Connector = Connector {
     shared_table: Some("bus"),
-    source_types: &[Type { name: "modbus", keys: &[SourceSpec::KEYS, SOURCE_KEYS] }],
-    sink_types: &[],
+    source_types: &[Type { name: "modbus", keys: &[SourceSpec::KEYS, source::KEYS] }],
+    sink_types: &[
+        Type { name: "modbus", keys: &[SINK_KEYS, output::FIELDS_KEYS, output::WRITE_KEYS] },
+        Type { name: "modbus_server", keys: &[SINK_KEYS, output::FIELDS_KEYS, output::SERVER_KEYS] },
+    ],
     read,
 };
 
@@ -34,22 +41,6 @@ pub const BUS_KEYS: &[&[&str]] = &[
 const TCP_KEYS: &[&str] = &["lenient"];
 const RTU_KEYS: &[&str] = &["quiet", "echo"];
 const SERIAL_KEYS: &[&str] = &["baud", "parity", "stop_bits"];
-const SOURCE_KEYS: &[&str] = &[
-    "bus",
-    "unit",
-    "units",
-    "every",
-    "timeout",
-    "pause",
-    "max_registers",
-    "max_bits",
-    "max_gap",
-    "table",
-    "order",
-    "addressing",
-    "map",
-    "fields",
-];
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 
@@ -72,7 +63,9 @@ pub struct Bus {
     /// A TCP reply is framed by its byte count, and may have any unit id.
     pub lenient: bool,
     pub trace: bool,
+    /// Each with those of its units that are on this bus.
     pub sources: Vec<ModbusSource>,
+    pub sinks: Vec<WriteSink>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -97,23 +90,10 @@ pub enum Parity {
     Odd,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct ModbusSource {
-    pub name: String,
-    pub units: Vec<Unit>,
-    pub every: Duration,
-    pub timeout: Duration,
-    pub pause: Duration,
-    pub fields: Vec<Field>,
-    /// What one poll asks of each unit.
-    pub requests: Vec<Request>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Unit {
-    pub id: u8,
-    /// The value of the `device` column, where the source has `units`.
-    pub device: Option<String>,
+impl Parity {
+    pub fn name(self) -> &'static str {
+        ["none", "even", "odd"][self as usize]
+    }
 }
 
 impl fmt::Display for Port {
@@ -135,6 +115,16 @@ impl Port {
         }
     }
 
+    /// Whether a key of `[bus.*]` applies to this kind of port.
+    fn takes_key(&self, key: &str) -> bool {
+        let foreign = match self {
+            Port::Tcp(_) => [RTU_KEYS, SERIAL_KEYS],
+            Port::RtuOverTcp(_) => [TCP_KEYS, SERIAL_KEYS],
+            Port::Serial(_) => [TCP_KEYS, &[]],
+        };
+        !foreign.concat().contains(&key)
+    }
+
     /// Whether both lead to one device or line, perhaps under two names.
     pub fn is_same_as(&self, other: &Port) -> bool {
         let real = |serial: &SerialPort| serial.path.canonicalize().unwrap_or(serial.path.clone());
@@ -149,6 +139,14 @@ impl Port {
 }
 
 impl Bus {
+    /// A source's or a sink's `timeout` and `pause`.
+    pub(super) fn read_pace(&self, section: &Section) -> Parsed<Pace> {
+        Ok(Pace {
+            timeout: section.or("timeout", self.timeout, Item::period)?,
+            pause: section.or("pause", self.pause, Item::duration)?,
+        })
+    }
+
     /// A bus from command-line flags, given as the keys of a `[bus.*]` table.
     pub fn from_flags(flags: &[(&str, String)]) -> Parsed<Bus> {
         let item = |key: &str, value, text: &str| {
@@ -161,57 +159,100 @@ impl Bus {
 }
 
 fn read(tables: &Tables, context: &mut Context, wiring: &mut Wiring) -> Parsed<()> {
-    let mut buses = read_buses(tables.shared, context)?;
+    let mut buses = Buses::read(tables.shared, context)?;
     for section in &tables.sources {
-        let index = section.need("bus")?.reference(buses.iter().map(|bus| bus.name.as_str()))?;
-        let source = read_source(section, &buses[index], context)?;
-        wiring.sources.push(describe(&source, section)?);
-        buses[index].sources.push(source);
+        let list = List::read(section, context)?;
+        let definition = source::Definition::read(section, &list, context)?;
+        wiring.sources.push(definition.describe(&list)?);
+        let mut units: BTreeMap<usize, Vec<Listed>> = BTreeMap::new();
+        for listed in list.units {
+            units.entry(buses.find(section, &listed, context)?).or_default().push(listed);
+        }
+        for (index, units) in units {
+            let bus = &mut buses.all[index];
+            bus.sources.push(definition.on_bus(bus, units, context)?);
+        }
     }
-    for (bus, item) in buses.into_iter().zip(tables.shared) {
-        if !bus.sources.is_empty() {
+    let mut servers = Vec::new();
+    for section in &tables.sinks {
+        if section.need("type")?.word().eq_ignore_ascii_case("modbus_server") {
+            output::read_server(section, &mut servers, context, wiring)?;
+            continue;
+        }
+        let list = List::read(section, context)?;
+        let index = buses.find(section, &list.units[0], context)?;
+        for listed in &list.units {
+            if buses.find(section, listed, context)? != index {
+                let error = listed.place.error("this unit is on another bus than the first of the list");
+                return Err(error.help("a sink writes on one bus; give each bus a sink"));
+            }
+        }
+        output::read_write_sink(section, list, &mut buses.all[index], context, wiring)?;
+    }
+    for (bus, item) in buses.all.into_iter().zip(&buses.items) {
+        if !bus.sources.is_empty() || !bus.sinks.is_empty() {
             check_load(&bus, item, context);
             wiring.links.push(Arc::new(bus));
         }
     }
+    wiring.links.extend(servers.into_iter().map(|server| Arc::new(server) as _));
     Ok(())
 }
 
-/// What the rest of the agent knows of a source.
-fn describe(source: &ModbusSource, section: &Section) -> Parsed<Source> {
-    let fields = source.fields.iter().map(|field| field.name.as_str());
-    let names = fields.chain(added_columns(&source.units).iter().copied()).map(String::from).collect();
-    let column = |field: &Field| PolledColumn {
-        name: field.name.clone(),
-        text_bytes: match field.kind {
-            Kind::Text { words } => Some(2 * usize::from(words)),
-            _ => None,
-        },
-    };
-    Ok(Source {
-        spec: SourceSpec::read(section, Some(names))?,
-        definition: format!("polled every {}", format_duration(source.every)),
-        arrival: Arrival::Rows(Polling {
-            every: source.every,
-            devices: source.units.len(),
-            columns: source.fields.iter().map(column).collect(),
-        }),
-    })
+/// The buses of the config, and then those that units' own URLs have added.
+struct Buses {
+    all: Vec<Bus>,
+    /// The table of each.
+    items: Vec<Item>,
+    named: usize,
 }
 
-fn read_buses(items: &[Item], context: &Context) -> Parsed<Vec<Bus>> {
-    let mut buses: Vec<Bus> = Vec::new();
-    for item in items {
-        let bus = read_bus(item, &context.agent.board.serial_port)?;
-        if let Some(other) = buses.iter().find(|other| other.port.is_same_as(&bus.port)) {
-            let error = item
-                .key_place
-                .error(format!("the buses `{}` and `{}` are both {}", other.name, bus.name, bus.port));
-            return Err(error.help("their requests would collide; give all their sources one bus"));
+impl Buses {
+    fn read(items: &[Item], context: &Context) -> Parsed<Buses> {
+        let mut all: Vec<Bus> = Vec::new();
+        for item in items {
+            let bus = read_bus(item, &context.agent.board.serial_port)?;
+            if let Some(other) = all.iter().find(|other| other.port.is_same_as(&bus.port)) {
+                let message = format!("the buses `{}` and `{}` are both {}", other.name, bus.name, bus.port);
+                let help = "their requests would collide; give all their sources one bus";
+                return Err(item.key_place.error(message).help(help));
+            }
+            all.push(bus);
         }
-        buses.push(bus);
+        Ok(Buses { all, items: items.into(), named: items.len() })
     }
-    Ok(buses)
+
+    /// The index of the bus that a unit of a source or a sink is on.
+    fn find(&mut self, section: &Section, listed: &Listed, context: &Context) -> Parsed<usize> {
+        let names = self.all[..self.named].iter().map(|bus| bus.name.as_str());
+        let common = section.optional("bus", |item| item.reference(names.clone()))?;
+        let named = listed.bus.as_ref().map(|item| item.reference(names)).transpose()?.or(common);
+        let Some(url) = &listed.url else {
+            if named.is_none() && listed.unit.device.is_some() {
+                let message =
+                    format!("`{}` has no `bus`, and this unit has no `bus` or `url`", section.item.key);
+                return Err(listed.place.error(message));
+            }
+            return named
+                .ok_or_else(|| section.item.key_place.error(format!("`{}` has no `bus`", section.item.key)));
+        };
+        let table = |entries| Item { key: "url".into(), value: Written::Table(entries), ..url.clone() };
+        let usual_port = &context.agent.board.serial_port;
+        let port = read_bus(&table(vec![url.clone()]), usual_port)?.port;
+        if let Some(index) = self.all.iter().position(|bus| bus.port.is_same_as(&port)) {
+            let other = &self.all[index].port;
+            if discriminant(other) != discriminant(&port) {
+                return Err(url.place.error(format!("this is the same port as {other}, with other frames")));
+            }
+            return Ok(index);
+        }
+        let settings = named.map_or(Ok(&[][..]), |index| self.items[index].entries())?;
+        let inherited = settings.iter().filter(|entry| entry.key != "url" && port.takes_key(&entry.key));
+        let item = table(inherited.chain([url]).cloned().collect());
+        self.all.push(Bus { name: port.to_string(), ..read_bus(&item, usual_port)? });
+        self.items.push(item);
+        Ok(self.all.len() - 1)
+    }
 }
 
 /// `usual_port` is the board's, for a bare `rtu://`.
@@ -239,6 +280,7 @@ fn read_bus(item: &Item, usual_port: &str) -> Parsed<Bus> {
         lenient: section.or("lenient", false, Item::flag)?,
         trace: section.or("trace", false, Item::flag)?,
         sources: Vec::new(),
+        sinks: Vec::new(),
     })
 }
 
@@ -255,7 +297,7 @@ fn read_port(section: &Section, usual_port: &str) -> Parsed<Port> {
         (None, rest) if rest.starts_with('/') => rest.into(),
         _ => return Err(url.wrong("like rtu:///dev/ttyUSB0, with three slashes")),
     };
-    let parities = [("none", Parity::None), ("even", Parity::Even), ("odd", Parity::Odd)];
+    let parities = [Parity::None, Parity::Even, Parity::Odd].map(|parity| (parity.name(), parity));
     let initials = parities.map(|(word, parity)| (&word[..1], parity));
     Ok(Port::Serial(SerialPort {
         path,
@@ -266,76 +308,19 @@ fn read_port(section: &Section, usual_port: &str) -> Parsed<Port> {
     }))
 }
 
-fn read_source(section: &Section, bus: &Bus, context: &mut Context) -> Parsed<ModbusSource> {
-    let units = read_units(section)?;
-    if !matches!(bus.port, Port::Tcp(_)) && units.iter().any(|unit| unit.id == 0) {
-        let item = section.get("units").or(section.get("unit")).unwrap_or(section.item);
-        let warning = item.place.error("on RTU, unit 0 is the broadcast address, which no device answers");
-        context.warnings.push(warning.help("give the device's own id, from 1 to 247"));
-    }
-    let mut items = section.or("map", Vec::new(), |item| map::read(item, context))?;
-    items.extend_from_slice(section.or("fields", &[][..], Item::entries)?);
-    if items.is_empty() {
-        return Err(section
-            .item
-            .key_place
-            .error(format!("`{}` has no `fields` and no `map`", section.item.key)));
-    }
-    let fields = field::read_all(&items, &Defaults::read(section)?, added_columns(&units))?;
-    let limits = Limits {
-        registers: section.or("max_registers", 125, |item| item.integer(1..=125))?,
-        bits: section.or("max_bits", 2000, |item| item.integer(1..=2000))?,
-        gap: section.or("max_gap", 0, |item| item.integer(0..=2000))?,
-    };
-    let too_wide = |index: &usize| request::span(&fields, *index).len() > limits.registers.into();
-    if let Some(index) =
-        (0..fields.len()).filter(too_wide).find(|index| fields[*index].scale_factor.is_some())
-    {
-        let message = format!("`{}` and its scale factor do not fit in one request", fields[index].name);
-        return Err(items[index]
-            .key_place
-            .error(message)
-            .help("they must lie within `max_registers` of each other"));
-    }
-    Ok(ModbusSource {
-        name: section.item.name()?,
-        units,
-        every: section.need("every")?.period()?,
-        timeout: section.or("timeout", bus.timeout, Item::period)?,
-        pause: section.or("pause", bus.pause, Item::duration)?,
-        requests: request::plan(&fields, &limits),
-        fields,
-    })
-}
-
-/// The columns of a polled row beside its fields.
-fn added_columns(units: &[Unit]) -> &'static [&'static str] {
-    if units.iter().any(|unit| unit.device.is_some()) { &["device", "ts"] } else { &["ts"] }
-}
-
-fn read_units(section: &Section) -> Parsed<Vec<Unit>> {
-    let Some(units) = section.get("units") else {
-        return Ok(vec![Unit { id: section.need("unit")?.integer(0..=255)?, device: None }]);
-    };
-    section.refuse(&["unit"], "and `units` exclude each other")?;
-    let entries = units.entries().ok().filter(|entries| (1..=256).contains(&entries.len()));
-    let entries = entries.ok_or_else(|| units.wrong("a table such as { pump_a = 1, pump_b = 2 }"))?;
-    entries
-        .iter()
-        .map(|entry| Ok(Unit { id: entry.integer(0..=255)?, device: Some(entry.key.clone()) }))
-        .collect()
-}
-
 /// Warns if pauses and frames alone take more time than the sources' periods leave.
 fn check_load(bus: &Bus, item: &Item, context: &mut Context) {
     let is_shared =
         bus.sources.iter().flat_map(|source| &source.units).any(|unit| unit.id != bus.sources[0].units[0].id);
     let poll_time = |source: &ModbusSource| {
-        let request_time =
-            |request: &Request| source.pause + bus.port.wire_time(13 + request.block.reply_bytes() as u32);
-        let switch = if is_shared { bus.unit_pause.saturating_sub(source.pause) } else { Duration::ZERO };
+        let request_time = |request: &Request| {
+            source.pace.pause + bus.port.wire_time(13 + request.block.reply_bytes() as u32)
+        };
+        let switch =
+            if is_shared { bus.unit_pause.saturating_sub(source.pace.pause) } else { Duration::ZERO };
         let connect = if bus.close_after_poll { bus.connect_delay } else { Duration::ZERO };
-        (source.requests.iter().map(request_time).sum::<Duration>() + switch) * source.units.len() as u32
+        (source.layout.requests.iter().map(request_time).sum::<Duration>() + switch)
+            * source.units.len() as u32
             + connect
     };
     let load = |source: &ModbusSource| poll_time(source).div_duration_f64(source.every);

@@ -18,6 +18,8 @@ pub enum Fault {
     Exception(u8),
     /// A sound reply, but perhaps the late one to an earlier request.
     Doubtful,
+    /// A write was not sent, since it expired while the line was made ready.
+    Overdue,
 }
 
 impl Fault {
@@ -28,7 +30,7 @@ impl Fault {
     pub fn counter(&self) -> &'static str {
         match self {
             Fault::Port(_) => "port_errors",
-            Fault::Timeout(_) => "timeouts",
+            Fault::Timeout(_) | Fault::Overdue => "timeouts",
             Fault::Crc => "crc_errors",
             Fault::Mismatch(_) => "bad_replies",
             Fault::Exception(_) => "exceptions",
@@ -53,6 +55,11 @@ impl Fault {
         self.is_refusal() && *self != Fault::Exception(5)
     }
 
+    /// The unit said no, and not just for now, as a busy one does.
+    pub fn is_final_refusal(&self) -> bool {
+        self.is_refusal() && !matches!(self, Fault::Exception(5 | 6))
+    }
+
     /// The unit is there and said no, so it may still answer other requests. Exceptions 10 and 11
     /// come from a gateway that could not reach it.
     pub fn is_refusal(&self) -> bool {
@@ -67,6 +74,7 @@ impl fmt::Display for Fault {
             Fault::Timeout(waited) => write!(f, "timeout: no reply in {}", format_duration(*waited)),
             Fault::Crc => f.write_str("CRC error: check the baud rate, parity, wiring and termination"),
             Fault::Doubtful => f.write_str("it answers again; waiting for any late replies to pass"),
+            Fault::Overdue => f.write_str("it expired before the line was free"),
             Fault::Exception(code) => {
                 let meaning = match code {
                     1 => "illegal function",

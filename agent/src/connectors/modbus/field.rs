@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::ops::Range;
 
 use weir_engine::config::decimal::Decimal;
 use weir_engine::config::item::{Item, Parsed, Section, parse_integer};
@@ -24,7 +25,7 @@ pub const KEYS: &[&str] = &[
 ];
 
 /// Keeps a polled row within the size of one message.
-const MAX_FIELDS: usize = 2000;
+pub const MAX_FIELDS: usize = 2000;
 const MAX_NAME_BYTES: usize = 128;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,8 +41,12 @@ pub struct Field {
     pub offset: Option<Decimal>,
     /// The index of the field that holds this one's power of ten.
     pub scale_factor: Option<usize>,
+    /// That field is too far away to share a request.
+    pub factor_is_distant: bool,
     /// Raw values that mean "no reading".
     pub invalid: Vec<Raw>,
+    /// Each address holds two words.
+    pub is_wide: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -75,6 +80,9 @@ pub enum Kind {
     },
     /// One bit of a register, or bit 0 for a coil or a discrete input.
     Bit(u8),
+    /// These two are SunSpec's, and are given as text.
+    MacAddress,
+    Ipv6Address,
 }
 
 /// How a device departs from high byte first and high word first.
@@ -106,6 +114,10 @@ pub struct Defaults {
     table: Option<Table>,
     order: Order,
     addressing: Addressing,
+    /// `register_bits = 32`.
+    pub is_wide: bool,
+    /// The keys that a field may have beside [`KEYS`].
+    pub more_keys: &'static [&'static str],
 }
 
 impl Table {
@@ -123,9 +135,41 @@ impl Table {
     }
 }
 
+impl Field {
+    /// A field that is read as it is.
+    pub fn new(name: String, table: Table, address: u16, kind: Kind) -> Field {
+        Field {
+            name,
+            table,
+            address,
+            kind,
+            order: Order::default(),
+            scale: None,
+            divisor: None,
+            offset: None,
+            scale_factor: None,
+            factor_is_distant: false,
+            invalid: Vec::new(),
+            is_wide: false,
+        }
+    }
+
+    pub fn words_an_address(&self) -> u16 {
+        if self.is_wide { 2 } else { 1 }
+    }
+
+    /// How many addresses it takes.
+    pub fn width(&self) -> u16 {
+        self.kind.words().div_ceil(self.words_an_address())
+    }
+
+    pub fn addresses(&self) -> Range<u32> {
+        u32::from(self.address)..u32::from(self.address) + u32::from(self.width())
+    }
+}
+
 impl Kind {
-    /// How many addresses a value takes.
-    pub fn width(self) -> u16 {
+    pub fn words(self) -> u16 {
         match self {
             Kind::Unsigned { words }
             | Kind::Signed { words }
@@ -133,6 +177,8 @@ impl Kind {
             | Kind::Bcd { words }
             | Kind::Text { words } => words.into(),
             Kind::Byte { .. } | Kind::Bit(_) => 1,
+            Kind::MacAddress => 4,
+            Kind::Ipv6Address => 8,
         }
     }
 }
@@ -145,6 +191,8 @@ impl Defaults {
             table: source.optional("table", spelling::table)?,
             order: source.or("order", Order::default(), spelling::order)?,
             addressing: source.or("addressing", ZeroBased, |item| item.choice(&styles))?,
+            is_wide: false,
+            more_keys: &[],
         })
     }
 }
@@ -176,7 +224,9 @@ pub fn read_all(items: &[Item], defaults: &Defaults, taken: &[&str]) -> Parsed<V
     }
     let mut fields: Vec<Field> = items.iter().map(|item| read(item, defaults)).collect::<Parsed<_>>()?;
     for (position, item) in items.iter().enumerate() {
-        let Some(reference) = item.section(&[KEYS])?.get("scale_factor") else { continue };
+        let Some(reference) = item.section(&[KEYS, defaults.more_keys])?.get("scale_factor") else {
+            continue;
+        };
         let factor = *positions.get(reference.word()).ok_or_else(|| {
             let names = items.iter().map(|item| item.key.as_str());
             reference.wrong("the name of another field").suggest(reference.word(), names)
@@ -193,10 +243,15 @@ pub fn read_all(items: &[Item], defaults: &Defaults, taken: &[&str]) -> Parsed<V
 }
 
 fn read(item: &Item, defaults: &Defaults) -> Parsed<Field> {
-    let section = item.section(&[KEYS])?;
+    let section = item.section(&[KEYS, defaults.more_keys])?;
     let (table, address) = read_location(&section, defaults)?;
-    let (kind, implied_order) = read_kind(&section, table)?;
-    if address.checked_add(kind.width() - 1).is_none() {
+    let is_wide = defaults.is_wide && !table.holds_bits();
+    let (kind, implied_order) = read_kind(&section, table, is_wide)?;
+    let plain = Field { is_wide, ..Field::new(item.key.clone(), table, address, kind) };
+    if plain.width() * plain.words_an_address() > 125 {
+        return Err(section.need("type")?.wrong("short enough for one reply of 250 bytes"));
+    }
+    if plain.addresses().end > 1 << 16 {
         return Err(section.need("address")?.wrong("low enough for the value to end by 65535"));
     }
     if matches!(kind, Kind::Text { .. } | Kind::Bit(_)) {
@@ -214,10 +269,6 @@ fn read(item: &Item, defaults: &Defaults) -> Parsed<Field> {
         }
     };
     Ok(Field {
-        name: item.key.clone(),
-        table,
-        address,
-        kind,
         order: section.or("order", implied_order.unwrap_or(defaults.order), spelling::order)?,
         scale: term("scale", 1.0).map_err(|error| match section.get("scale").map(Item::word) {
             Some(word) if word.to_lowercase().ends_with("sf") => {
@@ -227,8 +278,8 @@ fn read(item: &Item, defaults: &Defaults) -> Parsed<Field> {
         })?,
         divisor: term("divisor", 1.0)?,
         offset: term("offset", 0.0)?,
-        scale_factor: None,
         invalid: section.or("invalid", Vec::new(), |item| item.list(|item| read_invalid(item, kind)))?,
+        ..plain
     })
 }
 
@@ -275,7 +326,7 @@ fn split_reference(text: &str) -> Option<(Table, u16)> {
     Some((table, number.parse::<u32>().ok()?.checked_sub(1)?.try_into().ok()?))
 }
 
-fn read_kind(section: &Section, table: Table) -> Parsed<(Kind, Option<Order>)> {
+fn read_kind(section: &Section, table: Table, is_wide: bool) -> Parsed<(Kind, Option<Order>)> {
     let (kind, order) = match section.get("type") {
         None if table.holds_bits() || section.get("bit").is_some() => (Kind::Bit(0), None),
         _ => spelling::kind(section.need("type")?)?,
@@ -288,21 +339,21 @@ fn read_kind(section: &Section, table: Table) -> Parsed<(Kind, Option<Order>)> {
         _ if table.holds_bits() => {
             return Err(section.need("type")?.wrong("bit, for a coil or a discrete input"));
         }
-        Kind::Bit(_) => Kind::Bit(section.need("bit")?.integer(0..=15)?),
+        Kind::Bit(_) => Kind::Bit(section.need("bit")?.integer(0..=if is_wide { 31 } else { 15 })?),
         Kind::Text { words: 0 } => Kind::Text { words: section.need("words")?.integer(1..=125)? },
         Kind::Text { words: 126.. } => {
             return Err(section.need("type")?.wrong("a string of at most 125 registers"));
         }
         _ => section.refuse(&["bit"], "needs type = \"bit\"").map(|()| kind)?,
     };
-    if words.is_some_and(|words| u16::from(words) != kind.width()) {
-        return Err(section.need("words")?.wrong(format_args!("{} for this type", kind.width())));
+    if words.is_some_and(|words| u16::from(words) != kind.words()) {
+        return Err(section.need("words")?.wrong(format_args!("{} for this type", kind.words())));
     }
     Ok((kind, order))
 }
 
 fn read_invalid(item: &Item, kind: Kind) -> Parsed<Raw> {
-    let bits = if matches!(kind, Kind::Byte { .. }) { 8 } else { 16 * u32::from(kind.width()) };
+    let bits = if matches!(kind, Kind::Byte { .. }) { 8 } else { 16 * u32::from(kind.words()) };
     Ok(match kind {
         Kind::Signed { .. } | Kind::Byte { signed: true } => {
             let half = 1i128 << (bits - 1);
@@ -323,17 +374,19 @@ fn read_invalid(item: &Item, kind: Kind) -> Parsed<Raw> {
                 item.word().parse().map(Raw::Real)
             };
             match parsed.map_err(|_| item.wrong("a number"))? {
-                // NaN differs from itself, which would make every reload see a changed bus.
-                Raw::Real(real) if real.is_nan() => Raw::Real(f64::INFINITY),
+                Raw::Real(real) if !real.is_finite() => Raw::NOT_FINITE,
                 raw => raw,
             }
         }
-        Kind::Text { .. } => Raw::Text(item.text()?),
+        Kind::Text { .. } | Kind::MacAddress | Kind::Ipv6Address => Raw::Text(item.text()?),
         Kind::Bit(_) => return Err(item.key_place.error("`invalid` does not apply to a bit")),
     })
 }
 
 impl Raw {
+    /// In `invalid`, NaN and the infinities. NaN itself would make every reload see a changed bus.
+    pub const NOT_FINITE: Raw = Raw::Real(f64::INFINITY);
+
     /// An f32 by its shortest decimal form: 230.1, not 230.10000610351562.
     pub fn single(value: f32) -> Raw {
         Raw::Real(format!("{value:e}").parse().unwrap_or(f64::NAN))

@@ -43,7 +43,9 @@ impl Ledger {
         let mut ledger = Ledger::default();
         for source in &bus.sources {
             for unit in &source.units {
-                source.requests.iter().for_each(|request| ledger.asking(unit.id, request.block));
+                source.layout.requests.iter().for_each(|request| ledger.asking(unit.id, request.block));
+                // The headers of its models are all of one size.
+                ledger.accounts.entry(unit.id).or_default().has_lookalikes |= source.sunspec.is_some();
             }
         }
         ledger

@@ -1,4 +1,4 @@
-//! Polling a Modbus bus. One task owns the bus, with one request in flight.
+//! Modbus: polling and writing on a bus, and a server. One task owns a bus, with one request in flight.
 
 mod agenda;
 mod client;
@@ -8,29 +8,43 @@ mod fault;
 pub mod field;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod layout;
 mod ledger;
 pub mod map;
+mod master;
+pub mod output;
 pub mod request;
 mod rtu;
+mod schedule;
+pub mod source;
 pub mod spelling;
+pub mod sunspec;
 mod tcp;
+mod units;
 mod value;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::select;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep};
 use weir_engine::diagnostic::printable;
 use weir_engine::units::{KIB, format_duration};
 
 pub use self::client::{Client, Pace};
 pub(super) use self::config::CONNECTOR;
-use self::config::{Bus, ModbusSource};
+use self::config::{Bus, Port};
 use self::device::Device;
 pub use self::fault::Fault;
+use self::master::Master;
+use self::output::config::WriteSink;
+use self::output::writers::Writers;
+use self::schedule::{Clocks, Schedule};
+use self::source::ModbusSource;
 pub use self::value::decode;
-use crate::link::{DeviceRequest, Endpoint, InputQueue, Link, LinkContext, LinkKind, Reporter, Task, net};
+use crate::link::{
+    DeviceRequest, DeviceWrite, Endpoint, InputQueue, Link, LinkContext, LinkKind, Reporter, Reporters, Task,
+    net,
+};
 
 impl Link for Bus {
     fn name(&self) -> String {
@@ -38,12 +52,13 @@ impl Link for Bus {
     }
 
     fn memory_bytes(&self) -> u64 {
-        // Each field's settings and its part of the row, and for each unit a request and its error at worst.
-        let source_bytes = |source: &ModbusSource| {
-            let fields = source.fields.len() as u64;
-            fields * KIB + source.units.len() as u64 * (2 * KIB + fields * 512)
-        };
-        net::memory_bytes(None) + 32 * KIB + self.sources.iter().map(source_bytes).sum::<u64>()
+        let sources: u64 = self.sources.iter().map(ModbusSource::memory_bytes).sum();
+        let sinks: u64 = self.sinks.iter().map(WriteSink::memory_bytes).sum();
+        net::memory_bytes(None) + 32 * KIB + sources + sinks
+    }
+
+    fn sinks(&self) -> Vec<String> {
+        self.sinks.iter().map(|sink| sink.name.clone()).collect()
     }
 
     fn endpoints(&self) -> Vec<Endpoint> {
@@ -67,14 +82,27 @@ impl Link for Bus {
     fn requests(&self) -> Vec<DeviceRequest> {
         let mut requests = Vec::new();
         for source in &self.sources {
-            for request in &source.requests {
-                let names: Vec<&str> =
-                    request.fields.iter().map(|index| source.fields[*index].name.as_str()).collect();
-                let request = printable(&format!("{}: {}", request.block, names.join(", ")));
+            let mut add = |request: &str| {
+                let request = printable(request);
                 requests.push(DeviceRequest { bus: self.name.clone(), source: source.name.clone(), request });
+            };
+            for request in &source.layout.requests {
+                let names: Vec<&str> =
+                    request.fields.iter().map(|index| source.layout.fields[*index].name.as_str()).collect();
+                add(&format!("{}: {}", request.block, names.join(", ")));
+            }
+            if let Some(selection) = &source.sunspec {
+                add(&format!(
+                    "function 3 (holding), as SunSpec discovery finds: {}",
+                    selection.patterns.join(", ")
+                ));
             }
         }
         requests
+    }
+
+    fn writes(&self) -> Vec<DeviceWrite> {
+        self.sinks.iter().flat_map(|sink| sink.writes(&self.name)).collect()
     }
 
     fn run(self: Arc<Self>, context: LinkContext) -> Task {
@@ -82,44 +110,64 @@ impl Link for Bus {
     }
 }
 
-struct Schedule<'a> {
-    source: &'a ModbusSource,
-    devices: Vec<Device<'a>>,
-    due: Instant,
-}
-
 async fn run(bus: Arc<Bus>, context: LinkContext) {
-    let LinkContext { input_queue, reporters, stop_reading: stop, .. } = context;
+    let LinkContext { input_queue, reporters, feeds, saved, stop_reading, stop_sending, .. } = context;
     let reporter = reporters.add(LinkKind::Bus, &bus.name);
     reporter.count("overruns", 0);
-    let schedule =
-        |source| Schedule { source, devices: Device::all(&bus, source, &reporters), due: Instant::now() };
-    let schedules = bus.sources.iter().map(schedule).collect();
+    let writers = Writers::new(&bus.sinks, feeds, saved, &reporters);
+    let mut master = Master::new(&bus, writers, &reporter);
     select! {
-        () = stop.requested() => {}
-        () = poll_for_ever(&bus, schedules, &input_queue, &reporter) => {}
+        () = stop_reading.requested() => {}
+        () = poll_for_ever(&bus, &mut master, &input_queue, &reporters, &reporter) => {}
     }
+    if bus.sinks.is_empty() {
+        return;
+    }
+    stop_sending.requested().await;
+    if !matches!(bus.port, Port::Tcp(_)) {
+        // The reply to a request that was given up may be on the line.
+        sleep(bus.quiet).await;
+    }
+    master.write_what_is_due().await;
+}
+
+struct Poller<'a> {
+    source: &'a ModbusSource,
+    devices: Vec<Device<'a>>,
 }
 
 async fn poll_for_ever(
     bus: &Bus,
-    mut schedules: Vec<Schedule<'_>>,
+    master: &mut Master<'_>,
     input_queue: &InputQueue,
+    reporters: &Reporters,
     reporter: &Reporter,
 ) {
-    let mut client = Client::new(bus);
-    client.let_old_replies_pass().await;
-    schedules.iter_mut().for_each(|schedule| schedule.due = Instant::now());
-    while let Some(schedule) = schedules.iter_mut().min_by_key(|schedule| schedule.due) {
-        sleep_until(schedule.due).await;
-        let source = schedule.source;
+    let poller = |source| Poller { source, devices: Device::all(bus, source, reporters) };
+    let mut pollers: Vec<Poller> = bus.sources.iter().map(poller).collect();
+    master.client.let_old_replies_pass().await;
+    let now = Clocks::read();
+    let mut schedules: Vec<Schedule> = bus.sources.iter().map(|source| Schedule::new(source, now)).collect();
+    loop {
+        master.write_until(schedules.iter().map(Schedule::wake_at).min()).await;
+        let now = Clocks::read();
+        let due = schedules
+            .iter_mut()
+            .zip(&mut pollers)
+            .filter_map(|(schedule, poller)| schedule.is_due(now).then_some((schedule, poller)));
+        let Some((schedule, Poller { source, devices })) = due.min_by_key(|(schedule, _)| schedule.due)
+        else {
+            continue;
+        };
         let started = Instant::now();
-        for device in &mut schedule.devices {
-            if let Some(row) = device.poll(&mut client, reporter).await {
+        for device in devices {
+            if let Some(row) = device.poll(master, reporter).await {
                 input_queue.poll(&source.name, row);
             }
         }
-        if let strays @ 1.. = client.take_strays() {
+        // Units that are all being left alone make no request for a write to go before.
+        master.write_what_is_due().await;
+        if let strays @ 1.. = master.client.take_strays() {
             reporter.problem(
                 "stray_replies",
                 strays,
@@ -127,10 +175,9 @@ async fn poll_for_ever(
             );
         }
         if bus.close_after_poll {
-            client.close();
+            master.client.close();
         }
-        let skipped;
-        (schedule.due, skipped) = next_due(schedule.due, source.every, Instant::now());
+        let skipped = schedule.advance(Instant::now());
         if skipped > 0 {
             let [took, every] = [started.elapsed(), source.every].map(format_duration);
             let detail = format_args!(
@@ -139,23 +186,5 @@ async fn poll_for_ever(
             );
             reporter.problem("overruns", skipped, detail);
         }
-    }
-}
-
-/// The next time on the grid, and how many were missed. Polls never bunch up to catch up.
-fn next_due(last_due: Instant, every: Duration, now: Instant) -> (Instant, u64) {
-    let skipped = u32::try_from((now - last_due).as_nanos() / every.as_nanos()).unwrap_or(u32::MAX - 1);
-    (last_due + every * (skipped + 1), skipped.into())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn polls_stay_on_their_grid() {
-        let (start, ms) = (Instant::now(), Duration::from_millis);
-        assert_eq!(next_due(start, ms(100), start + ms(37)), (start + ms(100), 0));
-        assert_eq!(next_due(start, ms(100), start + ms(350)), (start + ms(400), 3));
     }
 }

@@ -1,7 +1,7 @@
 //! Modbus RTU, on a serial port or over TCP.
 //!
 //! tokio-modbus's RTU client reports a bad CRC, an echo and a cut frame all as a timeout, and takes
-//! a late reply for the next one. So the frames of the four read functions are handled here.
+//! a late reply for the next one. So the frames are handled here.
 
 use std::io;
 use std::path::Path;
@@ -16,7 +16,7 @@ use super::Fault;
 use super::client::{Ask, trace};
 use super::config::{Bus, Parity, SerialPort};
 use super::ledger::Ledger;
-use super::request::Block;
+use super::request::{Block, Operation, Write};
 use crate::link::net;
 
 const CRC: crc::Crc<u16> = crc::Crc::<u16>::new(&crc::CRC_16_MODBUS);
@@ -24,6 +24,9 @@ const CRC: crc::Crc<u16> = crc::Crc::<u16>::new(&crc::CRC_16_MODBUS);
 const SHORTEST_GAP: Duration = Duration::from_millis(2);
 /// More than this without a silence is no late reply, but another master or noise.
 const MAX_STRAY_BYTES: usize = 2048;
+
+/// The unit and the CRC.
+const FRAMING_BYTES: usize = 3;
 
 trait Transport: AsyncRead + AsyncWrite + Unpin {}
 
@@ -51,9 +54,29 @@ impl Line {
         Ok(Line { transport: Box::new(stream), input: Vec::new() })
     }
 
-    pub async fn read(&mut self, bus: &Bus, ledger: &mut Ledger, ask: Ask) -> Result<Vec<u16>, Fault> {
-        let Ask { unit, block, patience } = ask;
+    /// The words that were read, or none for a write.
+    pub async fn ask(&mut self, bus: &Bus, ledger: &mut Ledger, ask: Ask) -> Result<Vec<u16>, Fault> {
         self.drain(bus, ledger, bus.port.wire_time(4).max(SHORTEST_GAP)).await?;
+        ask.check_deadline()?;
+        if let Operation::Read(block) = ask.operation {
+            return self.read(bus, ledger, ask, block).await;
+        }
+        // A write's reply names its request, so the ledger need not know of it.
+        let outcome = self.exchange(bus, ledger, ask).await;
+        if outcome.as_ref().is_err_and(|fault| !fault.is_last_word() && !matches!(fault, Fault::Port(_))) {
+            let _late = self.drain(bus, ledger, bus.quiet).await;
+        }
+        outcome
+    }
+
+    async fn read(
+        &mut self,
+        bus: &Bus,
+        ledger: &mut Ledger,
+        ask: Ask,
+        block: Block,
+    ) -> Result<Vec<u16>, Fault> {
+        let Ask { unit, operation, patience, .. } = ask;
         ledger.asking(unit, block);
         let asked_at = Instant::now();
         let fault = match self.exchange(bus, ledger, ask).await {
@@ -67,7 +90,7 @@ impl Line {
         if !matches!(fault, Fault::Port(_)) {
             let seen = std::mem::take(&mut self.input);
             let late = [seen, self.drain(bus, ledger, bus.quiet).await.unwrap_or_default()].concat();
-            is_settled |= (0..late.len()).any(|start| match scan(&late[start..], unit, block) {
+            is_settled |= (0..late.len()).any(|start| match scan(&late[start..], unit, operation) {
                 Scan::Reply(reply) => reply.err().is_none_or(|fault| fault.is_last_word()),
                 _ => false,
             });
@@ -79,10 +102,11 @@ impl Line {
     }
 
     async fn exchange(&mut self, bus: &Bus, ledger: &mut Ledger, ask: Ask) -> Result<Vec<u16>, Fault> {
-        let Ask { unit, block, patience } = ask;
-        let request = request(unit, block);
+        let Ask { unit, operation, patience, .. } = ask;
+        let request = request(unit, operation);
         trace(bus, '>', &request);
-        let deadline = Instant::now() + patience + bus.port.wire_time(13 + block.reply_bytes() as u32);
+        let both_frames = request.len() + FRAMING_BYTES + operation.reply_length();
+        let deadline = Instant::now() + patience + bus.port.wire_time(both_frames as u32);
         let written = timeout_at(deadline, self.transport.write_all(&request)).await;
         written.unwrap_or(Err(io::ErrorKind::TimedOut.into())).map_err(|error| broken(bus, &error))?;
         let mut awaits_echo = bus.echo;
@@ -93,7 +117,7 @@ impl Line {
                 self.input.drain(..request.len());
                 awaits_echo = false;
             }
-            match self.take_reply(ledger, unit, block) {
+            match self.take_reply(ledger, unit, operation) {
                 // It may yet turn out to be an echo.
                 Some(Err(Fault::Crc)) if request.starts_with(&self.input) => {}
                 Some(Err(Fault::Crc)) if self.input.starts_with(&request) => return Err(echo_fault()),
@@ -108,11 +132,16 @@ impl Line {
         })
     }
 
-    fn take_reply(&mut self, ledger: &mut Ledger, unit: u8, block: Block) -> Option<Result<Vec<u16>, Fault>> {
+    fn take_reply(
+        &mut self,
+        ledger: &mut Ledger,
+        unit: u8,
+        operation: Operation,
+    ) -> Option<Result<Vec<u16>, Fault>> {
         loop {
             let noise = self.input.iter().take_while(|byte| is_line_noise(byte) && **byte != unit).count();
             self.input.drain(..noise);
-            match scan(&self.input, unit, block) {
+            match scan(&self.input, unit, operation) {
                 Scan::Incomplete => return None,
                 Scan::Bad(fault) => return Some(Err(fault)),
                 // Another unit's late reply must not cost this one its poll.
@@ -198,9 +227,8 @@ fn explain_opening(path: &Path, error: &tokio_serial::Error) -> String {
     format!("cannot open {}: {error}{hint}", path.display())
 }
 
-fn request(unit: u8, block: Block) -> Vec<u8> {
-    let body =
-        [[unit, block.table.function()], block.address.to_be_bytes(), block.count.to_be_bytes()].concat();
+fn request(unit: u8, operation: Operation) -> Vec<u8> {
+    let body = [vec![unit], operation.body()].concat();
     [&body[..], &CRC.checksum(&body).to_le_bytes()].concat()
 }
 
@@ -218,15 +246,16 @@ pub enum Scan {
 fn frame_length(input: &[u8]) -> usize {
     match input {
         [_, 1..=4, data_bytes, ..] => 5 + usize::from(*data_bytes),
+        [_, 5 | 6 | 15 | 16, ..] => FRAMING_BYTES + Write::REPLY_BYTES,
         _ => 5,
     }
 }
 
-pub fn scan(input: &[u8], unit: u8, block: Block) -> Scan {
+pub fn scan(input: &[u8], unit: u8, operation: Operation) -> Scan {
     let Some((body, crc)) = input.get(..frame_length(input)).and_then(<[u8]>::split_last_chunk) else {
         return Scan::Incomplete;
     };
-    let (function, wanted_bytes) = (block.table.function(), block.reply_bytes());
+    let function = operation.function();
     match *body {
         _ if CRC.checksum(body).to_le_bytes() != *crc => Scan::Bad(Fault::Crc),
         [from, ..] if from != unit => Scan::Foreign(body.len() + 2),
@@ -234,8 +263,16 @@ pub fn scan(input: &[u8], unit: u8, block: Block) -> Scan {
         [_, code, ..] if code != function => {
             Scan::Bad(Fault::Mismatch(format!("the reply is to function {}", code & 0x7F)))
         }
-        _ if body.len() - 3 != wanted_bytes => Scan::Bad(Fault::wrong_length(body.len() - 3, wanted_bytes)),
-        _ => Scan::Reply(Ok(unpack(block, &body[3..]))),
+        _ => match operation {
+            Operation::Read(block) if body.len() - 3 == block.reply_bytes() => {
+                Scan::Reply(Ok(unpack(block, &body[3..])))
+            }
+            Operation::Read(block) => Scan::Bad(Fault::wrong_length(body.len() - 3, block.reply_bytes())),
+            Operation::Write(_) => match operation.check_confirmation(&body[1..]) {
+                Ok(()) => Scan::Reply(Ok(Vec::new())),
+                Err(fault) => Scan::Bad(fault),
+            },
+        },
     }
 }
 
@@ -252,26 +289,37 @@ fn unpack(block: Block, data: &[u8]) -> Vec<u16> {
 mod tests {
     use super::*;
     use crate::connectors::modbus::field::Table;
+    use crate::connectors::modbus::request::WriteFunction;
 
-    const BLOCK: Block = Block { table: Table::Input, address: 0, count: 2 };
+    const READ: Operation = Operation::Read(Block::new(Table::Input, 0, 2));
     const REPLY: [u8; 9] = [0x01, 0x04, 0x04, 0x43, 0x66, 0x19, 0x9A, 0x85, 0xE4];
 
     #[test]
     fn frames_match_those_of_a_meter() {
-        assert_eq!(request(1, BLOCK), [0x01, 0x04, 0x00, 0x00, 0x00, 0x02, 0x71, 0xCB]);
-        assert_eq!(scan(&REPLY, 1, BLOCK), Scan::Reply(Ok(vec![0x4366, 0x199A])));
-        assert_eq!(scan(&REPLY, 2, BLOCK), Scan::Foreign(9));
-        assert_eq!(scan(&REPLY, 1, Block { count: 1, ..BLOCK }), Scan::Bad(Fault::wrong_length(4, 2)));
+        assert_eq!(request(1, READ), [0x01, 0x04, 0x00, 0x00, 0x00, 0x02, 0x71, 0xCB]);
+        assert_eq!(scan(&REPLY, 1, READ), Scan::Reply(Ok(vec![0x4366, 0x199A])));
+        assert_eq!(scan(&REPLY, 2, READ), Scan::Foreign(9));
+        let shorter = Operation::Read(Block::new(Table::Input, 0, 1));
+        assert_eq!(scan(&REPLY, 1, shorter), Scan::Bad(Fault::wrong_length(4, 2)));
+    }
+
+    #[test]
+    fn only_its_own_reply_confirms_a_write() {
+        let write = |word| Operation::Write(Write::new(WriteFunction::Register, 1, &[word]));
+        let frame = [0x11, 0x06, 0x00, 0x01, 0x00, 0x03, 0x9A, 0x9B];
+        assert_eq!(request(0x11, write(3)), frame);
+        assert_eq!(scan(&frame, 0x11, write(3)), Scan::Reply(Ok(Vec::new())));
+        assert!(matches!(scan(&frame, 0x11, write(4)), Scan::Bad(Fault::Mismatch(_))));
     }
 
     #[test]
     fn no_cut_or_damaged_frame_gives_values() {
         for at in 0..REPLY.len() {
-            assert_eq!(scan(&REPLY[..at], 1, BLOCK), Scan::Incomplete);
+            assert_eq!(scan(&REPLY[..at], 1, READ), Scan::Incomplete);
             for bit in 0..8 {
                 let mut damaged = REPLY;
                 damaged[at] ^= 1 << bit;
-                assert!(matches!(scan(&damaged, 1, BLOCK), Scan::Incomplete | Scan::Bad(Fault::Crc)));
+                assert!(matches!(scan(&damaged, 1, READ), Scan::Incomplete | Scan::Bad(Fault::Crc)));
             }
         }
     }

@@ -18,16 +18,15 @@ use super::Fault;
 use super::client::{Ask, trace};
 use super::config::Bus;
 use super::field::Table;
-use super::request::Block;
+use super::request::{Operation, Write, WriteFunction};
 use crate::link::net;
 
 /// The longest frame that the standard allows.
-const MAX_FRAME_BYTES: usize = 260;
+pub const MAX_FRAME_BYTES: usize = 260;
 /// The transaction id, the protocol id, the length and the unit.
-const HEADER_BYTES: usize = 7;
+pub const HEADER_BYTES: usize = 7;
 /// The header's length counts from here.
-const LENGTH_END: usize = 6;
-const REQUEST_BYTES: usize = HEADER_BYTES + 5;
+pub const LENGTH_END: usize = 6;
 const EXCEPTION_FLAG: u8 = 0x80;
 
 /// What a bus keeps from one connection to the next.
@@ -44,7 +43,7 @@ pub struct Transactions {
 pub struct Expected {
     pub id: u16,
     pub unit: u8,
-    pub block: Block,
+    pub operation: Operation,
     pub is_lenient: bool,
 }
 
@@ -65,18 +64,15 @@ impl Line {
         Line { context: client::tcp::attach(far_end), wire: Wire { pipe, socket, input: Vec::new() } }
     }
 
-    pub async fn read(&mut self, bus: &Bus, ids: &mut Transactions, ask: Ask) -> Result<Vec<u16>, Fault> {
-        let block = ask.block;
-        let request = match block.table {
-            Table::Coil => Request::ReadCoils,
-            Table::Discrete => Request::ReadDiscreteInputs,
-            Table::Holding => Request::ReadHoldingRegisters,
-            Table::Input => Request::ReadInputRegisters,
-        };
+    /// The words that were read, or none for a write.
+    pub async fn ask(&mut self, bus: &Bus, ids: &mut Transactions, ask: Ask) -> Result<Vec<u16>, Fault> {
+        ask.check_deadline()?;
         self.context.set_slave(Slave(ask.unit));
-        let call = async { self.context.call(request(block.address, block.count)).await.map_err(malformed) };
+        let call = async { self.context.call(request(ask.operation)).await.map_err(malformed) };
         let (response, ()) = try_join!(call, self.wire.relay(bus, ids, ask))?;
-        match response.map_err(|exception| Fault::Exception(exception.into()))? {
+        let response = response.map_err(|exception| Fault::Exception(exception.into()))?;
+        let Operation::Read(block) = ask.operation else { return Ok(Vec::new()) };
+        match response {
             Response::ReadCoils(bits) | Response::ReadDiscreteInputs(bits) => {
                 Ok(bits.into_iter().take(block.count.into()).map(u16::from).collect())
             }
@@ -86,15 +82,34 @@ impl Line {
     }
 }
 
+fn request(operation: Operation) -> Request<'static> {
+    match operation {
+        Operation::Read(block) => match block.table {
+            Table::Coil => Request::ReadCoils(block.address, block.count),
+            Table::Discrete => Request::ReadDiscreteInputs(block.address, block.count),
+            Table::Holding => Request::ReadHoldingRegisters(block.address, block.count),
+            Table::Input => Request::ReadInputRegisters(block.address, block.count),
+        },
+        Operation::Write(write @ Write { address, .. }) => match write.function {
+            WriteFunction::Coil => Request::WriteSingleCoil(address, write.words() != [0]),
+            WriteFunction::Register => Request::WriteSingleRegister(address, write.words()[0]),
+            WriteFunction::Coils => Request::WriteMultipleCoils(address, vec![write.words() != [0]].into()),
+            WriteFunction::Registers => {
+                Request::WriteMultipleRegisters(address, write.words().to_vec().into())
+            }
+        },
+    }
+}
+
 impl Wire {
     /// Carries one request from the pipe to the socket, and its reply back.
     async fn relay(&mut self, bus: &Bus, ids: &mut Transactions, ask: Ask) -> Result<(), Fault> {
-        let mut request = [0; REQUEST_BYTES];
+        let mut request = vec![0; HEADER_BYTES + ask.operation.body().len()];
         self.pipe.read_exact(&mut request).await.map_err(malformed)?;
         let mut header = request[..HEADER_BYTES].to_vec();
 
         let expected =
-            Expected { id: ids.next_id, unit: ask.unit, block: ask.block, is_lenient: bus.lenient };
+            Expected { id: ids.next_id, unit: ask.unit, operation: ask.operation, is_lenient: bus.lenient };
         ids.next_id = ids.next_id.wrapping_add(1);
         request[..2].copy_from_slice(&expected.id.to_be_bytes());
         trace(bus, '>', &request);
@@ -204,6 +219,7 @@ pub fn scan(input: &[u8], expected: Expected) -> Result<Scan, Fault> {
         [] | [_] => return Ok(Scan::Incomplete),
         [EXCEPTION_FLAG..=u8::MAX, ..] if expected.is_lenient => HEADER_BYTES + 2,
         [1..=4, data_bytes, ..] if expected.is_lenient => HEADER_BYTES + 2 + usize::from(data_bytes),
+        [5 | 6 | 15 | 16, ..] if expected.is_lenient => HEADER_BYTES + Write::REPLY_BYTES,
         _ => LENGTH_END + usize::from(number(4)),
     };
     if !(HEADER_BYTES + 2..=MAX_FRAME_BYTES).contains(&length) {
@@ -218,15 +234,19 @@ pub fn scan(input: &[u8], expected: Expected) -> Result<Scan, Fault> {
         return mismatch(format!("the reply is from unit {unit}; {TRY_LENIENT}"));
     }
     let function = body[0] & !EXCEPTION_FLAG;
-    if function != expected.block.table.function() {
+    if function != expected.operation.function() {
         return mismatch(format!("the reply is to function {function}"));
     }
     if body[0] != function {
         return Ok(Scan::Reply { body: body[..2].into(), length });
     }
+    let Operation::Read(block) = expected.operation else {
+        expected.operation.check_confirmation(body)?;
+        return Ok(Scan::Reply { body: body.into(), length });
+    };
     let data_bytes = usize::from(body[1]);
-    if data_bytes != expected.block.reply_bytes() {
-        return Err(Fault::wrong_length(data_bytes, expected.block.reply_bytes()));
+    if data_bytes != block.reply_bytes() {
+        return Err(Fault::wrong_length(data_bytes, block.reply_bytes()));
     }
     if data_bytes != body.len() - 2 {
         return mismatch(format!("the reply's length and its byte count disagree; {TRY_LENIENT}"));
@@ -237,9 +257,10 @@ pub fn scan(input: &[u8], expected: Expected) -> Result<Scan, Fault> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::connectors::modbus::request::Block;
 
-    const BLOCK: Block = Block { table: Table::Input, address: 0, count: 1 };
-    const STRICT: Expected = Expected { id: 7, unit: 1, block: BLOCK, is_lenient: false };
+    const READ: Operation = Operation::Read(Block::new(Table::Input, 0, 1));
+    const STRICT: Expected = Expected { id: 7, unit: 1, operation: READ, is_lenient: false };
     const LENIENT: Expected = Expected { is_lenient: true, ..STRICT };
     const REPLY: [u8; 11] = [0, 7, 0, 0, 0, 5, 1, 4, 2, 0x12, 0x34];
 

@@ -1,5 +1,7 @@
 //! From registers to a field's value.
 
+use std::net::Ipv6Addr;
+
 use encoding_rs::{UTF_8, WINDOWS_1252};
 use weir_engine::config::decimal::Decimal;
 
@@ -35,6 +37,10 @@ pub fn decode(words: &[u16], kind: Kind, order: Order) -> Option<Raw> {
         Kind::Float { .. } => Raw::Real(f64::from_bits(bits)),
         Kind::Bcd { .. } => Raw::Whole(format!("{bits:x}").parse().ok()?),
         Kind::Bit(bit) => Raw::Flag(bits >> bit & 1 == 1),
+        Kind::MacAddress => {
+            Raw::Text(bytes.skip(2).map(|byte| format!("{byte:02X}")).collect::<Vec<_>>().join(":"))
+        }
+        Kind::Ipv6Address => Raw::Text(Ipv6Addr::from(<[u16; 8]>::try_from(words).ok()?).to_string()),
         Kind::Text { .. } => {
             let bytes: Vec<u8> = bytes.collect();
             // Devices that do not send UTF-8 send a Western code page.
@@ -46,11 +52,16 @@ pub fn decode(words: &[u16], kind: Kind, order: Order) -> Option<Raw> {
     Some(raw).filter(|raw| !matches!(raw, Raw::Real(real) if !real.is_finite()))
 }
 
-/// The value of `fields[index]`, scaled, from a reply whose first word is at `first`.
-pub fn read(fields: &[Field], index: usize, first: u16, words: &[u16]) -> Result<Raw, Missing> {
-    let field = &fields[index];
-    let raw = unscaled(field, first, words)?;
-    let factor = field.scale_factor.map(|factor| unscaled(&fields[factor], first, words)).transpose()?;
+/// A field's part of a reply whose first word is at the address `first`.
+pub fn own_words<'a>(field: &Field, first: u16, reply: &'a [u16]) -> &'a [u16] {
+    let step = usize::from(field.words_an_address());
+    &reply[usize::from(field.address - first) * step..][..usize::from(field.width()) * step]
+}
+
+/// A field's value, scaled, from its own words and from its scale factor and that one's words.
+pub fn read(field: &Field, words: &[u16], factor: Option<(&Field, &[u16])>) -> Result<Raw, Missing> {
+    let raw = unscaled(field, words)?;
+    let factor = factor.map(|(factor, words)| unscaled(factor, words)).transpose()?;
     let power = match factor {
         None if field.scale.or(field.divisor).or(field.offset).is_none() => return Ok(raw),
         None => 0,
@@ -68,14 +79,12 @@ pub fn read(fields: &[Field], index: usize, first: u16, words: &[u16]) -> Result
     if scaled.is_finite() { Ok(Raw::Real(scaled)) } else { Err(Missing::Unusable) }
 }
 
-fn unscaled(field: &Field, first: u16, words: &[u16]) -> Result<Raw, Missing> {
-    let own = &words[usize::from(field.address - first)..][..field.kind.width().into()];
+fn unscaled(field: &Field, words: &[u16]) -> Result<Raw, Missing> {
     let order = if field.table.holds_bits() { Order::default() } else { field.order };
-    let is_not_finite = |raw: &Raw| matches!(raw, Raw::Real(real) if !real.is_finite());
-    match decode(own, field.kind, order) {
+    match decode(words, field.kind, order) {
         Some(raw) if field.invalid.contains(&raw) => Err(Missing::Declared),
         Some(raw) => Ok(raw),
-        None if field.invalid.iter().any(is_not_finite) => Err(Missing::Declared),
+        None if field.invalid.contains(&Raw::NOT_FINITE) => Err(Missing::Declared),
         None => Err(Missing::Unusable),
     }
 }

@@ -5,6 +5,7 @@
 
 mod store_faults;
 mod world;
+mod writes;
 
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
@@ -172,14 +173,18 @@ fn the_simulated_config_exercises_every_stream_and_a_cap() {
     assert!(idle.any(|(_, (_, values))| values.starts_with(&last)), "silence has not closed the last window");
 }
 
-#[test]
-fn faults_do_not_change_the_output() {
+fn seeds() -> std::ops::Range<u64> {
     let wanted = std::env::var("WEIR_SEEDS").unwrap_or("40".into());
     let (first, end) = wanted.split_once("..").unwrap_or(("0", &wanted));
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+#[test]
+fn faults_do_not_change_the_output() {
     let setup = setup();
     let right = undisturbed(&setup);
     let wanted_crashes = std::env::var("WEIR_CRASHES").map_or(0, |count| count.parse().unwrap());
-    let seeds = first.parse().unwrap()..end.parse().unwrap();
+    let seeds = seeds();
     let mut seed = seeds.start;
     let mut crashes = 0;
     while seed < seeds.end || crashes < wanted_crashes {

@@ -1,0 +1,286 @@
+//! `unit` and `units`: the devices of a source or a sink, inline or from a spreadsheet.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use weir_engine::config::item::{Item, Parsed, Section, Written, parse_integer};
+use weir_engine::diagnostic::{Located, Place, abridged};
+use weir_engine::value::{Row, Value};
+
+use super::spelling::squeezed;
+use crate::config::{Context, files};
+use crate::files::cells::Cells;
+use crate::files::csv::{Cell, Sheet, SheetRow};
+
+const MAX_UNITS: usize = 1000;
+const MAX_COLUMNS: usize = 64;
+/// For a device's name, and for a column's name or text.
+const MAX_TEXT_BYTES: usize = 256;
+
+/// Each key and the headings that mean it, best first, in lower case and without punctuation.
+const HEADINGS: &[(&str, &[&str])] = &[
+    ("device", &["device", "devicename", "name"]),
+    ("unit", &["unitid", "unit", "slaveid", "slave"]),
+    ("bus", &["bus"]),
+    ("url", &["url"]),
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unit {
+    pub id: u8,
+    /// The value of the `device` column, where there is a list of `units`.
+    pub device: Option<String>,
+    /// Added to each of its rows.
+    pub columns: Row,
+}
+
+/// A unit, and where its list says that it is.
+pub struct Listed {
+    pub unit: Unit,
+    /// Of its id.
+    pub place: Place,
+    pub bus: Option<Item>,
+    pub url: Option<Item>,
+}
+
+#[derive(Default)]
+pub struct List {
+    pub units: Vec<Listed>,
+    /// The further columns that any of the units has.
+    pub columns: Vec<Located<String>>,
+}
+
+impl List {
+    pub fn read(section: &Section, context: &mut Context) -> Parsed<List> {
+        let Some(units) = section.get("units") else {
+            let id = section.need("unit")?;
+            let unit = Unit { id: id.integer(0..=255)?, device: None, columns: Row::new() };
+            let listed = Listed { unit, place: id.place.clone(), bus: None, url: None };
+            return Ok(List { units: vec![listed], columns: Vec::new() });
+        };
+        section.refuse(&["unit"], "and `units` exclude each other")?;
+        match &units.value {
+            Written::Text(_) => read_sheet(units, context),
+            Written::Table(entries) if !entries.is_empty() => read_inline(entries),
+            _ => Err(units.wrong("a CSV file, or a table such as { pump_a = 1, pump_b = 2 }")),
+        }
+    }
+
+    /// The columns that a polled row has beside its fields.
+    pub fn added_columns(&self) -> Vec<&str> {
+        let device = self.units[0].unit.device.as_ref().map(|_| "device");
+        device
+            .into_iter()
+            .chain(self.columns.iter().map(|column| column.value.as_str()))
+            .chain(["ts"])
+            .collect()
+    }
+
+    fn add_column(&mut self, name: &str, place: &Place) -> Parsed<()> {
+        if self.columns.iter().any(|column| column.value == name) {
+            return Ok(());
+        }
+        if matches!(name, "ts" | "device") {
+            return Err(place.error(format!("every row has a column `{name}` already")).help("rename it"));
+        }
+        if name.len() > MAX_TEXT_BYTES || self.columns.len() == MAX_COLUMNS {
+            let limits = format!("{MAX_COLUMNS} columns, with names of {MAX_TEXT_BYTES} bytes");
+            return Err(place.error(format!("a list of units can add {limits} at most")));
+        }
+        self.columns.push(Located { value: name.into(), place: place.clone() });
+        Ok(())
+    }
+
+    fn add_unit(&mut self, listed: Listed) -> Parsed<()> {
+        if self.units.len() == MAX_UNITS {
+            return Err(listed.place.error(format!("a list can have {MAX_UNITS} units at most")));
+        }
+        self.units.push(listed);
+        Ok(())
+    }
+}
+
+fn read_inline(entries: &[Item]) -> Parsed<List> {
+    let mut list = List::default();
+    for entry in entries {
+        let mut id = Some(entry);
+        let mut columns = Row::new();
+        let mut bus = None;
+        let mut url = None;
+        if let Written::Table(keys) = &entry.value {
+            id = None;
+            for item in keys {
+                match item.key.as_str() {
+                    "unit" => id = Some(item),
+                    "bus" => bus = Some(item.clone()),
+                    "url" => url = Some(item.clone()),
+                    name => {
+                        list.add_column(name, &item.key_place)?;
+                        columns.push(name, short(item.scalar()?, &item.place)?);
+                    }
+                }
+            }
+        }
+        let id = id.ok_or_else(|| entry.key_place.error(format!("`{}` has no `unit`", entry.key)))?;
+        let unit = Unit { id: id.integer(0..=255)?, device: Some(entry.key.clone()), columns };
+        list.add_unit(Listed { unit, place: id.place.clone(), bus, url })?;
+    }
+    Ok(list)
+}
+
+fn short(value: Value, place: &Place) -> Parsed<Value> {
+    if value.as_str().is_some_and(|text| text.len() > MAX_TEXT_BYTES) {
+        return Err(place.error(format!("a text in a list of units can have {MAX_TEXT_BYTES} bytes at most")));
+    }
+    Ok(value)
+}
+
+/// The index of the column that holds a key.
+fn position(header: &[Cell], key: &str) -> Option<usize> {
+    let (_, spellings) = HEADINGS.iter().find(|(known, _)| *known == key)?;
+    spellings.iter().find_map(|spelling| header.iter().position(|cell| squeezed(&cell.text) == *spelling))
+}
+
+fn read_sheet(item: &Item, context: &mut Context) -> Parsed<List> {
+    let source = files::read_and_warn(&item.path(context.folder)?, &mut context.warnings);
+    let source = Arc::new(source.map_err(|cause| item.place.error(cause))?);
+    let start = Place { source: source.clone(), range: 0..0 };
+    let is_header = |cells: &[Cell]| position(cells, "device").and(position(cells, "unit")).is_some();
+    let mut sheet = Sheet::open(&source, is_header).ok_or_else(|| {
+        let error = start.error("the list has no header with the columns `device` and `unit`");
+        error.help("add a line such as device,unit,url above the devices")
+    })?;
+    // With room for headings and comments.
+    let rows: Vec<SheetRow> = sheet.by_ref().take(2 * MAX_UNITS).collect();
+    if let Some(row) = sheet.next() {
+        return Err(row.cells[0].place.error(format!("a list can have {MAX_UNITS} units at most")));
+    }
+    let mut reader = SheetReader::new(&sheet.header, sheet.separator)?;
+    // A number further down may settle the decimal mark of one that leaves doubt.
+    for row in &rows {
+        for &at in &reader.further {
+            let _doubtful = row.cells.get(at).map(|cell| reader.cells.read(&cell.text));
+        }
+    }
+    for row in &rows {
+        if reader.is_device(row, context)? {
+            reader.add(&row.cells)?;
+        }
+    }
+    if reader.list.units.is_empty() {
+        return Err(sheet.header[0].place.error("the list has no devices under its header"));
+    }
+    Ok(reader.list)
+}
+
+struct SheetReader<'a> {
+    header: &'a [Cell],
+    separator: u8,
+    /// The indexes of the columns that are added to rows.
+    further: Vec<usize>,
+    cells: Cells,
+    devices: HashMap<String, Place>,
+    list: List,
+}
+
+impl<'a> SheetReader<'a> {
+    fn new(header: &'a [Cell], separator: u8) -> Parsed<Self> {
+        let keys: Vec<usize> = HEADINGS.iter().filter_map(|(key, _)| position(header, key)).collect();
+        let mut list = List::default();
+        let mut further = Vec::new();
+        for (at, heading) in header.iter().enumerate().filter(|(_, heading)| !heading.text.is_empty()) {
+            let repeats_key =
+                keys.iter().any(|key| *key < at && squeezed(&header[*key].text) == squeezed(&heading.text));
+            if repeats_key || header[..at].iter().any(|earlier| earlier.text == heading.text) {
+                return Err(heading
+                    .place
+                    .error(format!("two columns are called `{}`", abridged(&heading.text, 64))));
+            }
+            if !keys.contains(&at) {
+                list.add_column(&heading.text, &heading.place)?;
+                further.push(at);
+            }
+        }
+        let cells = Cells::new(None, separator);
+        Ok(SheetReader { header, separator, further, cells, devices: HashMap::new(), list })
+    }
+
+    /// False for a comment or a heading.
+    fn is_device(&self, SheetRow { line, cells }: &SheetRow, context: &mut Context) -> Parsed<bool> {
+        let filled: Vec<(usize, &Cell)> =
+            cells.iter().enumerate().filter(|(_, cell)| !cell.text.is_empty()).collect();
+        for (_, cell) in &filled {
+            let mut later_lines = cell.text.split(['\n', '\r']).skip(1);
+            if later_lines.any(|line| line.split(char::from(self.separator)).count() >= self.header.len()) {
+                let error = cell.place.error("this cell opens a quote that takes in the rows below");
+                return Err(error.help("close the quote, or remove it"));
+            }
+        }
+        if cells[0].text.starts_with('#') {
+            if self.item(cells, "unit").is_some_and(|unit| parse_integer(unit.word()).is_some()) {
+                let message = format!("row {line} starts with `#`, so it is left out");
+                context.warnings.push(cells[0].place.error(message));
+            }
+            return Ok(false);
+        }
+        if let [(_, only)] = filled[..]
+            && parse_integer(&only.text).is_none()
+        {
+            context.warnings.push(only.place.error("this line is taken for a heading, and ignored"));
+            return Ok(false);
+        }
+        for (at, cell) in filled {
+            if self.header.get(at).is_none_or(|heading| heading.text.is_empty()) {
+                let help = "name its column, or put quotes around a cell that holds the separator";
+                return Err(cell.place.error("this cell has no heading").help(help));
+            }
+            if cell.text.starts_with('=') && cell.text.contains('(') {
+                return Err(cell.place.error("this cell holds a formula").help("save its value instead"));
+            }
+        }
+        Ok(true)
+    }
+
+    /// A row's cell for a key, as it would be in TOML.
+    fn item(&self, row: &[Cell], key: &str) -> Option<Item> {
+        let Cell { text, place } = row.get(position(self.header, key)?)?;
+        // A whole number comes out as 16.0 from some tools.
+        let whole = [".0", ",0", ".00", ",00"].iter().find_map(|zeros| text.strip_suffix(zeros));
+        let text = whole.filter(|_| key == "unit").unwrap_or(text);
+        let value = Written::Text(text.into());
+        let item = Item { key: key.into(), key_place: place.clone(), value, place: place.clone() };
+        (!matches!(text, "" | "-" | "–")).then_some(item)
+    }
+
+    fn add(&mut self, row: &[Cell]) -> Parsed<()> {
+        let need =
+            |key| self.item(row, key).ok_or_else(|| row[0].place.error(format!("this row has no {key}")));
+        let device = need("device")?;
+        let id = need("unit")?;
+        let name = device.text()?;
+        short(Value::text(&name), &device.place)?;
+        if let Some(first) = self.devices.insert(name.clone(), device.place.clone()) {
+            let error = device.place.error(format!("the device `{name}` is listed twice"));
+            return Err(error.help(format!("the first is at {first}")));
+        }
+        let mut columns = Row::new();
+        for &at in &self.further {
+            let Some(Cell { text, place }) = row.get(at) else { continue };
+            let value = self.cells.read(text).map_err(|_| {
+                let error =
+                    place.error(format!("`{text}` could have a decimal mark or a thousands separator"));
+                error.help("write thousands without a separator, and a fraction with a point")
+            })?;
+            if let Some(value) = value.filter(|value| !value.is_null()) {
+                columns.push(self.header[at].text.as_str(), short(value, place)?);
+            }
+        }
+        let unit = Unit { id: id.integer(0..=255)?, device: Some(name), columns };
+        self.list.add_unit(Listed {
+            unit,
+            place: id.place,
+            bus: self.item(row, "bus"),
+            url: self.item(row, "url"),
+        })
+    }
+}
