@@ -197,3 +197,13 @@ def test_a_sunspec_recording_replays_by_its_own_ts(rig):
     (rig.dir / "m.jsonl").write_text('{"ts": 1700000000000, "inverter_W": 2}\n')
     replayed = agent.command("replay", "--input", f"m={rig.dir / 'm.jsonl'}").stdout
     assert json.loads(replayed)["values"]["inverter_W"] == 2
+
+
+def test_a_word_among_numbers_and_a_row_of_sums_get_warnings(rig):
+    (rig.dir / "list.csv").write_text("device,unit,ct,room\na,1,40,007\nb,2,n/a,2\nc,4,5,3\nTotal,7,45,\n")
+    report = (
+        poller(rig, "tcp://127.0.0.1:1", units="list.csv", fields=WATTS).command("check", "--json").stdout
+    )
+    word, total = (warning for warning in json.loads(report)["warnings"] if "list.csv" in warning)
+    assert "list.csv:3" in word and "most of `ct` are numbers" in word
+    assert "list.csv:5" in total and "sum of the others" in total

@@ -142,6 +142,13 @@ def test_only_run_writes_and_check_lists_what_it_can(rig):
     assert {request.function for request in device.requests} == {3}
 
 
+def test_a_field_that_no_row_can_have_gets_a_warning(rig):
+    sink = writer({"levle": {"address": 1, "type": "u16"}}, from_="m")
+    warnings = Agent(rig, table("bus.b", url="tcp://127.0.0.1:1"), METER, sink).command("check").stderr
+    assert "no stream of the sink `act` has a column `levle`" in warnings
+    assert "did you mean `level`?" in warnings
+
+
 @pytest.mark.parametrize(
     ("sinks", "message"),
     [

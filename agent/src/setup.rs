@@ -24,8 +24,9 @@ pub struct Setup {
 
 impl Setup {
     pub fn load(path: &Path) -> Result<Setup, Diagnostic> {
-        let (config, wiring) = connectors::read(Tree::load(path)?)?;
+        let (mut config, wiring) = connectors::read(Tree::load(path)?)?;
         let plan = Arc::new(Plan::new(&config.spec)?);
+        config.warnings.extend(wiring.sinks.iter().flat_map(|sink| absent_columns(sink, &plan)));
         let ceiling = Ceiling::of(&config, &wiring, &plan);
         let setup = Setup { path: path.into(), config, wiring, plan, ceiling };
         if setup.ceiling.bytes() > setup.config.agent.memory_bytes {
@@ -115,6 +116,19 @@ impl Setup {
         let sinks = self.wiring.sinks.iter().map(queue_name).collect();
         Arrangement { outbox_bytes: self.config.agent.outbox_bytes, sinks, streams }
     }
+}
+
+/// A warning for each column that a sink acts on and none of its streams can have.
+fn absent_columns(sink: &Sink, plan: &Plan) -> Vec<Diagnostic> {
+    let lists = plan.sink_streams(&sink.name).iter().map(|stream| plan.streams()[*stream].names.as_ref());
+    let Some(lists) = lists.collect::<Option<Vec<_>>>() else { return Vec::new() };
+    let names = || lists.iter().copied().flatten().map(|name| name.as_str());
+    let mut warnings = Vec::new();
+    for column in sink.columns.iter().filter(|column| names().all(|name| name != column.value)) {
+        let message = format!("no stream of the sink `{}` has a column `{}`", sink.name, column.value);
+        warnings.push(column.place.error(message).suggest(&column.value, names()));
+    }
+    warnings
 }
 
 /// Saturates early enough that adding it to a clock cannot overflow.

@@ -31,6 +31,7 @@ struct State {
     accepted: u64,
     /// The pipeline has been woken for `accepted`, and has not stored it yet.
     accepted_is_known: bool,
+    is_clock_synced: bool,
 }
 
 struct Shared {
@@ -138,6 +139,11 @@ impl Feed {
         lock(&self.shared.state).end
     }
 
+    /// Whether the wall clock was synchronised at the pipeline's last turn.
+    pub fn is_clock_synced(&self) -> bool {
+        lock(&self.shared.state).is_clock_synced
+    }
+
     /// Every committed row has been accepted.
     pub fn is_drained(&self) -> bool {
         let state = lock(&self.shared.state);
@@ -176,6 +182,10 @@ impl FeedControl {
         let mut state = lock(&self.0.state);
         state.accepted_is_known = false;
         state.accepted
+    }
+
+    pub fn set_clock_synced(&self, is_synced: bool) {
+        lock(&self.0.state).is_clock_synced = is_synced;
     }
 
     /// Tops up the read-ahead with rows from the `stored` positions. `load` gives the first stored rows at or

@@ -112,6 +112,8 @@ pub struct Sink {
     pub uses_network: bool,
     /// Set if its rows stay in the store, with no queue and no link.
     pub history: Option<History>,
+    /// The columns that it acts on by name, so that a slip in one can be pointed out.
+    pub columns: Vec<Located<String>>,
 }
 
 #[derive(Clone, Copy)]
@@ -133,6 +135,7 @@ impl Sink {
             max_delay: section.or("max_delay", context.agent.commit_interval, Item::duration)?,
             uses_network: true,
             history: None,
+            columns: Vec::new(),
         })
     }
 }

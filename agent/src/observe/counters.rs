@@ -70,6 +70,7 @@ const COUNTERS: &[(&str, Meaning)] = &[
     ("writes_expired", Lasting("values were not written in time")),
     ("requests", Harmless),
     ("requests_refused", Harmless),
+    ("rows_too_old", Passing("were not served")),
     ("values_refused", Passing("could not be served")),
     ("connections_evicted", Passing("were closed")),
     ("bad_requests", Passing("were not understood")),

@@ -131,6 +131,10 @@ impl Deliveries {
             .try_for_each(|(sink, feed)| feed.fill(store.backlog(sink), |from| store.read(sink, from)))
     }
 
+    pub fn set_clock_synced(&self, is_synced: bool) {
+        self.feeds().for_each(|(_, feed)| feed.set_clock_synced(is_synced));
+    }
+
     fn feeds(&self) -> impl Iterator<Item = (usize, &FeedControl)> {
         self.sinks.iter().enumerate().filter_map(|(index, sink)| Some((index, sink.feed.as_ref()?)))
     }

@@ -325,6 +325,7 @@ impl Pipeline {
     }
 
     fn feed_sinks(&mut self) {
+        self.deliveries.set_clock_synced(self.out.now.synced);
         if let Some(Err(error)) = self.readable_store().map(|store| self.deliveries.fill(store)) {
             self.fail(error);
         }

@@ -29,6 +29,7 @@ pub struct Subscriber {
     decoder: Box<dyn Decoder>,
     columns: Columns,
     time_field: Option<TimeField>,
+    added_columns: Row,
 }
 
 impl Subscriber {
@@ -43,6 +44,7 @@ impl Subscriber {
             decoder: subscription.decoder.fresh(),
             columns,
             time_field: source.spec.time_field.clone(),
+            added_columns: source.spec.added_columns.clone(),
         }
     }
 
@@ -94,6 +96,7 @@ impl Subscriber {
             // With every column it may pass the limit on a row's size, and then it is not shown.
             let Ok(row) = decoded else { return };
             self.subscription.topics.add_columns(payload.topic, row);
+            row.fill_from(&self.added_columns);
             let ts = self.time_field.as_ref().and_then(|field| field.read(row)).unwrap_or(out.now.wall_ms);
             out.show(self.stream, ts, row);
         };

@@ -1,6 +1,6 @@
 //! `unit` and `units`: the devices of a source or a sink, inline or from a spreadsheet.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use weir_engine::config::item::{Item, Parsed, Section, Written, parse_integer};
@@ -170,6 +170,7 @@ fn read_sheet(item: &Item, context: &mut Context) -> Parsed<List> {
     if reader.list.units.is_empty() {
         return Err(sheet.header[0].place.error("the list has no devices under its header"));
     }
+    reader.warn_of_slips(context);
     Ok(reader.list)
 }
 
@@ -180,6 +181,8 @@ struct SheetReader<'a> {
     further: Vec<usize>,
     cells: Cells,
     devices: HashMap<String, Place>,
+    /// By column, the first cell with a text that is no code such as 007.
+    first_words: BTreeMap<usize, Place>,
     list: List,
 }
 
@@ -202,7 +205,15 @@ impl<'a> SheetReader<'a> {
             }
         }
         let cells = Cells::new(None, separator);
-        Ok(SheetReader { header, separator, further, cells, devices: HashMap::new(), list })
+        Ok(SheetReader {
+            header,
+            separator,
+            further,
+            cells,
+            devices: HashMap::new(),
+            first_words: BTreeMap::new(),
+            list,
+        })
     }
 
     /// False for a comment or a heading.
@@ -241,6 +252,28 @@ impl<'a> SheetReader<'a> {
         Ok(true)
     }
 
+    /// Of what spreadsheets have, and is sound in a list too: a word among numbers, and a row of sums.
+    fn warn_of_slips(&self, context: &mut Context) {
+        let units = &self.list.units;
+        for (at, place) in &self.first_words {
+            let name = &self.header[*at].text;
+            let values = || units.iter().filter_map(|listed| listed.unit.columns.get(name));
+            if 2 * values().filter_map(Value::as_number).count() > values().count() {
+                context.warnings.push(place.error(format!("this is text, and most of `{name}` are numbers")));
+            }
+        }
+        let Some((last, others)) = units.split_last() else { return };
+        let name = squeezed(last.unit.device.as_deref().unwrap_or_default());
+        let sum: u32 = others.iter().map(|listed| u32::from(listed.unit.id)).sum();
+        if u32::from(last.unit.id) == sum
+            && ["total", "sum", "gesamt"].iter().any(|word| name.starts_with(word))
+        {
+            let warning =
+                last.place.error("this row looks like the sum of the others, and is taken for a device");
+            context.warnings.push(warning.help("remove it if it is none"));
+        }
+    }
+
     /// A row's cell for a key, as it would be in TOML.
     fn item(&self, row: &[Cell], key: &str) -> Option<Item> {
         let Cell { text, place } = row.get(position(self.header, key)?)?;
@@ -272,6 +305,9 @@ impl<'a> SheetReader<'a> {
                 error.help("write thousands without a separator, and a fraction with a point")
             })?;
             if let Some(value) = value.filter(|value| !value.is_null()) {
+                if value.as_str().is_some_and(|text| !text.bytes().all(|byte| byte.is_ascii_digit())) {
+                    self.first_words.entry(at).or_insert_with(|| place.clone());
+                }
                 columns.push(self.header[at].text.as_str(), short(value, place)?);
             }
         }

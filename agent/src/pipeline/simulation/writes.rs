@@ -1,4 +1,4 @@
-//! The safety rules of Modbus writes, through lost replies, outages, failing disks and crashes.
+//! The safety rules of Modbus writes, through lost replies, outages, failing disks, crashes and wrong clocks.
 //!
 //! Command n asks for the value n, so whatever reaches the wire names the command that it came from.
 
@@ -16,6 +16,7 @@ use weir_engine::value::{Row, Value};
 use super::world::START_MS;
 use crate::connectors::modbus::Fault;
 use crate::connectors::modbus::config::Bus;
+use crate::connectors::modbus::output::expiry::Moment;
 use crate::connectors::modbus::output::queue::Attempt;
 use crate::connectors::modbus::output::writers::Writers;
 use crate::link::{Batch, InputQueue, Link, Reporters};
@@ -61,6 +62,8 @@ struct Agent<'a> {
     input_queue: InputQueue,
     writers: Writers<'a>,
     booted_ms: i64,
+    /// How far its clock is behind, if it has not been synchronised.
+    behind_ms: Option<i64>,
 }
 
 struct Plant<'a> {
@@ -77,14 +80,16 @@ struct Plant<'a> {
 
 impl Agent<'_> {
     fn now(&self, wall_ms: i64) -> Now {
-        Now { wall_ms, monotonic_ms: wall_ms - self.booted_ms, synced: true }
+        let monotonic_ms = wall_ms - self.booted_ms;
+        Now { wall_ms: wall_ms - self.behind_ms.unwrap_or(0), monotonic_ms, synced: self.behind_ms.is_none() }
     }
 }
 
 impl Plant<'_> {
-    fn start(&mut self) {
+    fn start(&mut self, behind_ms: Option<i64>) {
         let input_queue = InputQueue::default();
-        let now = Now { wall_ms: self.wall_ms, monotonic_ms: 0, synced: true };
+        let wall_ms = self.wall_ms - behind_ms.unwrap_or(0);
+        let now = Now { wall_ms, monotonic_ms: 0, synced: behind_ms.is_none() };
         let disk = Arc::new(self.disk.clone());
         let mut pipeline = Pipeline::new(self.setup.clone(), disk, input_queue.clone(), 1, now);
         pipeline.start(now).unwrap();
@@ -92,7 +97,7 @@ impl Plant<'_> {
         let feeds = vec![pipeline.feed("drives").unwrap()];
         let saved = pipeline.saved_record(&bus.name());
         let writers = Writers::new(&bus.sinks, feeds, saved, &Reporters::new(&input_queue));
-        self.agent = Some(Agent { pipeline, input_queue, writers, booted_ms: self.wall_ms });
+        self.agent = Some(Agent { pipeline, input_queue, writers, booted_ms: self.wall_ms, behind_ms });
     }
 
     fn crash(&mut self) {
@@ -102,8 +107,11 @@ impl Plant<'_> {
         if self.random.bool() {
             self.disk.cut_power(&mut self.random);
         }
-        self.wall_ms += if self.random.u8(..4) == 0 { self.random.i64(0..2 * EXPIRES_MS) } else { 50 };
-        self.start();
+        let downtime_ms = if self.random.u8(..4) == 0 { self.random.i64(0..2 * EXPIRES_MS) } else { 50 };
+        self.wall_ms += downtime_ms;
+        // With no battery, the clock goes on from where it stopped.
+        let behind_ms = (self.random.u8(..4) == 0).then_some(downtime_ms);
+        self.start(behind_ms);
     }
 
     fn command(&mut self, device: usize, field: usize, is_sound: bool, age_ms: i64) {
@@ -141,6 +149,7 @@ impl Plant<'_> {
     fn write(&mut self, arrives: bool, result: Option<Result<(), Fault>>) {
         let agent = self.agent.as_mut().unwrap();
         let now = agent.now(self.wall_ms);
+        let now = Moment { wall_ms: now.wall_ms, monotonic_ms: now.monotonic_ms };
         let catching_up = pin!(agent.writers.catch_up(0, now)).poll(&mut Context::from_waker(Waker::noop()));
         if catching_up.is_pending() {
             return;
@@ -216,19 +225,22 @@ fn no_write_is_stale_altered_astray_or_out_of_order() {
             registers: HashMap::new(),
             repeats: 0,
         };
-        plant.start();
+        plant.start(None);
         for _ in 0..600 {
             plant.disturb();
         }
         // Safety is not had by writing nothing: a committed command outlasts a crash, and arrives.
         plant.crash();
+        plant.agent = None;
+        plant.wall_ms += 2 * EXPIRES_MS;
+        plant.start(None);
         let first = plant.commands.len();
         for (device, field) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
             plant.command(device, field, true, 0);
         }
         plant.turn(1100);
         plant.agent = None;
-        plant.start();
+        plant.start(None);
         for _ in 0..20 {
             plant.write(true, Some(Ok(())));
             plant.turn(10);

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use weir_engine::config::item::{Item, Parsed, Section};
-use weir_engine::diagnostic::printable;
+use weir_engine::diagnostic::{Located, printable};
 use weir_engine::json;
 use weir_engine::units::KIB;
 use weir_engine::value::{Number, Row, Value};
@@ -157,9 +157,11 @@ pub(in crate::connectors::modbus) fn read_write_sink(
         [unit] => format!("unit {} on bus {}", unit.id, bus.name),
         _ => format!("{} units on bus {}", units.len(), bus.name),
     };
-    let mut sink = Sink::read(section, address, context)?;
+    let mut sink = read_sink(section, address, context)?;
     sink.max_delay = section.or("max_delay", DEFAULT_MAX_DELAY, Item::duration)?;
-    sink.uses_network = false;
+    if let Some(item) = section.get("units") {
+        sink.columns.push(Located { value: "device".into(), place: item.key_place.clone() });
+    }
     let from: Vec<&String> = sink.from.iter().map(|stream| &stream.value).collect();
     // Another version of weir may print these differently. That errs on the side of not writing.
     let settings = format!("{} {from:?} {units:?} {registers:?} {forced:?} {expires:?}", bus.port);
@@ -190,7 +192,7 @@ pub(in crate::connectors::modbus) fn read_server(
     if context.agent.listen.is_some_and(collides) {
         return Err(item.place.error("the status page listens on this port too"));
     }
-    let sink = Sink { uses_network: false, ..Sink::read(section, format!("tcp://{listen}"), context)? };
+    let sink = read_sink(section, format!("tcp://{listen}"), context)?;
     servers.push(Server {
         name: sink.name.clone(),
         listen,
@@ -200,6 +202,13 @@ pub(in crate::connectors::modbus) fn read_server(
     });
     wiring.sinks.push(sink);
     Ok(())
+}
+
+fn read_sink(section: &Section, address: String, context: &Context) -> Parsed<Sink> {
+    let column = |field: &Item| Located { value: field.key.clone(), place: field.key_place.clone() };
+    let columns = section.need("fields")?.entries()?.iter().map(column).collect();
+    // A dead uplink does not stop it, and it keeps no backlog for long.
+    Ok(Sink { uses_network: false, columns, ..Sink::read(section, address, context)? })
 }
 
 fn read_registers(section: &Section, taken: &[&str]) -> Parsed<Vec<Register>> {

@@ -24,7 +24,7 @@ use crate::connectors::modbus::request::Write;
 use crate::record::Record;
 
 const SHORTEST_RETRY_MS: i64 = 250;
-const TOO_OLD: &str = "its row is older than `expires`";
+const TOO_OLD: &str = "its row is older than `expires`, or of an unknown age";
 
 /// How a value's way ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -142,6 +142,11 @@ impl<'a> Queue<'a> {
         waiting.map(|waiting| waiting.origin.position).min().unwrap_or(self.offered_end)
     }
 
+    /// Whether a row is from before this queue's start.
+    pub fn is_inherited(&self, position: u64) -> bool {
+        position < self.inherited_before
+    }
+
     pub fn take_outcomes(&mut self) -> Vec<Outcome> {
         std::mem::take(&mut self.outcomes)
     }
@@ -211,7 +216,7 @@ impl<'a> Queue<'a> {
             behind_ms > 0 && !is_unsynced && (behind_ms <= self.sink.expires_ms() || has_expired);
         if is_overtaken {
             // Under another clock it may have been written, and then nothing before it may follow.
-            if has_expired && new.origin.position < self.inherited_before {
+            if has_expired && self.is_inherited(new.origin.position) {
                 self.end(slot, Ending::Expired, "a later row has expired".into());
             }
             let cause = if has_expired { TOO_OLD.into() } else { "a newer value came before it".into() };

@@ -17,13 +17,12 @@ use tokio::time::{Instant, sleep_until};
 use weir_engine::units::KIB;
 
 use super::config::Server;
-use super::expiry;
-use super::image::{Image, ServedValue};
+use super::expiry::{self, Circumstances};
+use super::image::Image;
 use crate::connectors::modbus::tcp::{HEADER_BYTES, LENGTH_END, MAX_FRAME_BYTES};
 use crate::link::net::{self, Backoff};
 use crate::link::sending::has_work;
 use crate::link::{Feed, Link, LinkContext, LinkKind, Reporter, SavedRecord, Task};
-use crate::record::Record;
 
 impl Link for Server {
     fn name(&self) -> String {
@@ -49,6 +48,8 @@ struct Running<'a> {
     image: RefCell<Image<'a>>,
     saved: SavedRecord,
     reporter: Reporter,
+    /// Rows before this position are from before a restart.
+    inherited_before: u64,
 }
 
 struct Connection<'a> {
@@ -63,11 +64,21 @@ async fn run(server: Arc<Server>, mut context: LinkContext) {
     reporter.count("values_refused", 0);
     // The record is another link's if the sink had another type. Then there are no values yet.
     let saved = postcard::from_bytes(&context.saved.get()).unwrap_or_default();
-    let deadline_ms = |value: &ServedValue| {
-        server.deadline_ms(&Record { stream: "", seq: 0, ts: value.ts, unsynced: value.unsynced, values: "" })
+    let is_clock_synced = feed.is_clock_synced();
+    let image = Image::new(&server.registers, saved, |value| {
+        server.deadline_ms(
+            value.ts,
+            Circumstances { is_clock_synced, is_inherited: true, is_row_unsynced: value.unsynced },
+        )
+    });
+    let inherited_before = feed.end();
+    let running = Running {
+        server: &server,
+        image: RefCell::new(image),
+        saved: context.saved,
+        reporter,
+        inherited_before,
     };
-    let image = RefCell::new(Image::new(&server.registers, saved, deadline_ms));
-    let running = Running { server: &server, image, saved: context.saved, reporter };
     // Before it listens, so that no client sees a value again that had been replaced before a crash.
     running.take_rows(&mut feed).await;
     let follow = async {
@@ -82,9 +93,9 @@ async fn run(server: Arc<Server>, mut context: LinkContext) {
 }
 
 impl Server {
-    fn deadline_ms(&self, record: &Record) -> Option<i64> {
+    fn deadline_ms(&self, ts: i64, circumstances: Circumstances) -> Option<i64> {
         match self.expires {
-            Some(expires) => expiry::deadline_ms(record, expires.as_millis() as i64, expiry::now()),
+            Some(expires) => expiry::deadline_ms(ts, circumstances, expires, expiry::now()),
             None => Some(i64::MAX),
         }
     }
@@ -93,16 +104,24 @@ impl Server {
 impl Running<'_> {
     async fn take_rows(&self, feed: &mut Feed) {
         let end = feed.end();
+        let is_clock_synced = feed.is_clock_synced();
         let mut last = None;
         while let Some((position, record)) = feed.peek().await {
-            if let Some(deadline_ms) = self.server.deadline_ms(&record) {
+            let is_inherited = position < self.inherited_before;
+            let circumstances =
+                Circumstances { is_clock_synced, is_inherited, is_row_unsynced: record.unsynced };
+            if let Some(deadline_ms) = self.server.deadline_ms(record.ts, circumstances) {
                 for refusal in self.image.borrow_mut().update(&record, deadline_ms) {
                     self.reporter.problem("values_refused", 1, refusal);
                 }
                 self.reporter.reading();
                 self.reporter.count("rows_sent", 1);
             } else {
-                self.reporter.problem("expired", 1, "a row was older than `expires` when it came");
+                self.reporter.problem(
+                    "rows_too_old",
+                    1,
+                    "a row was older than `expires`, or of an unknown age",
+                );
             }
             feed.advance();
             last = Some(position);

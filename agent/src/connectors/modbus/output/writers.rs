@@ -7,11 +7,10 @@ use std::future::poll_fn;
 use std::task::Poll;
 
 use weir_engine::report::{Event, EventKind};
-use weir_engine::time::Now;
 use weir_engine::value::Value;
 
 use super::config::WriteSink;
-use super::expiry;
+use super::expiry::{self, Circumstances, Moment};
 use super::queue::{Attempt, Ending, Outcome, Queue, SavedWrites};
 use crate::connectors::modbus::Fault;
 use crate::link::{Feed, LinkKind, Reporter, Reporters, SavedRecord};
@@ -67,15 +66,16 @@ impl<'a> Writers<'a> {
     }
 
     /// Takes every row that has been committed. Call it to its end before [`Writers::next`].
-    pub async fn catch_up(&mut self, sink: usize, now: Now) {
+    pub async fn catch_up(&mut self, sink: usize, now: Moment) {
         let writer = &mut self.all[sink];
         let end = writer.feed.end();
+        let is_clock_synced = writer.feed.is_clock_synced();
         while let Some((position, record)) = writer.feed.peek().await {
-            writer.queue.offer(
-                position,
-                &record,
-                expiry::deadline_ms(&record, writer.sink.expires_ms(), now),
-            );
+            let is_inherited = writer.queue.is_inherited(position);
+            let circumstances =
+                Circumstances { is_clock_synced, is_inherited, is_row_unsynced: record.unsynced };
+            let deadline_ms = expiry::deadline_ms(record.ts, circumstances, writer.sink.expires, now);
+            writer.queue.offer(position, &record, deadline_ms);
             writer.feed.advance();
             writer.report();
             // Later rows have never been written, so a flood of them need not be waited out.
