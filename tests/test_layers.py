@@ -27,7 +27,7 @@ def imports(source):
     return graph
 
 
-@pytest.mark.parametrize("crate", ["agent"])
+@pytest.mark.parametrize("crate", ["agent", "engine"])
 def test_no_modules_import_each_other_in_a_circle(crate):
     graph = imports(ROOT / crate / "src")
     assert "config" in graph

@@ -65,7 +65,9 @@ impl Ceiling {
         ceiling.add_decoders(wiring);
         // One batch fills while the other is processed. A message may begin at the very end of each.
         let batch_bytes = InputQueue::BATCH_BYTES + InputQueue::RESERVE_BYTES + max_message_bytes(wiring);
-        ceiling.add("input queue", 2 * batch_bytes as u64);
+        let is_polled = wiring.subscriptions().count() < wiring.sources.len();
+        let polled_bytes = if is_polled { InputQueue::ROW_BYTES } else { 0 };
+        ceiling.add("input queue", 2 * (batch_bytes + polled_bytes) as u64);
         // The chunk in hand, and the one that took the read-ahead past its limit.
         let feed_bytes = Feed::READ_AHEAD_BYTES as u64 + 2 * row_bytes;
         for link in &wiring.links {

@@ -63,7 +63,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
     }
     let mut query = HistoryQuery { stream: args.stream, since: args.since, until: args.until, after: None };
     let mut archive = Archive::new(&args.config.path);
-    let (mut out, mut line) = (BufWriter::new(io::stdout().lock()), Vec::new());
+    let mut out = BufWriter::new(io::stdout().lock());
+    let mut line = Vec::new();
     let columns = match args.format {
         Format::Json => None,
         Format::Csv => Some(columns(&mut archive, &mut query)?),
@@ -123,8 +124,10 @@ struct Archive {
 
 impl Archive {
     fn new(config_path: &Path) -> Archive {
-        let (state_dir, database) = (config::locate(config_path).1, Arc::default());
-        let (watched, directory) = (Arc::downgrade(&database), state_dir.clone());
+        let state_dir = config::locate(config_path).1;
+        let database = Arc::default();
+        let watched = Arc::downgrade(&database);
+        let directory = state_dir.clone();
         std::thread::spawn(move || give_way(&watched, &directory));
         Archive { config_path: config_path.into(), state_dir, agent: None, database }
     }
@@ -135,7 +138,8 @@ impl Archive {
         query: &HistoryQuery,
         mut visit: impl FnMut(&Row) -> Result<(), Failure>,
     ) -> Result<u64, Failure> {
-        let (mut query, mut row) = (query.clone(), Row::new());
+        let mut query = query.clone();
+        let mut row = Row::new();
         loop {
             let HistoryPage { rows, next, end } = self.page(&query).map_err(Failure::Other)?;
             if end == 0 {

@@ -11,7 +11,7 @@ use crate::codecs::{Decoded, Decoder, Payload, Rows};
 use crate::link::Message;
 use crate::link::wiring::Subscription;
 
-pub struct Messages {
+pub struct MessageDecoder {
     subscription: Subscription,
     decoder: Box<dyn Decoder>,
     /// Each record is a message's `topic` and its `payload` or `hex`.
@@ -24,9 +24,9 @@ pub struct Messages {
     pub arrived_ms: Option<i64>,
 }
 
-impl Messages {
-    pub fn new(subscription: &Subscription, is_capture: bool) -> Messages {
-        Messages {
+impl MessageDecoder {
+    pub fn new(subscription: &Subscription, is_capture: bool) -> MessageDecoder {
+        MessageDecoder {
             subscription: subscription.clone(),
             decoder: subscription.decoder.fresh(),
             is_capture,

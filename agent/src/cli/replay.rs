@@ -14,7 +14,7 @@ use weir_engine::time::{Now, TimeField};
 use weir_engine::units::format_size;
 use weir_engine::value::{Row, Text, Value};
 
-use super::messages::Messages;
+use super::messages::MessageDecoder;
 use super::offline::{Console, TimeArgs, account};
 use super::watch::ColumnWatch;
 use super::{ConfigPath, Failure, note};
@@ -63,7 +63,7 @@ struct Track {
     source: StreamId,
     recording: Recording,
     /// For a source that decodes messages.
-    messages: Option<Messages>,
+    messages: Option<MessageDecoder>,
     arrival: TimeField,
     row: Row,
     watch: ColumnWatch,
@@ -126,8 +126,8 @@ fn merge(
     out: &mut Envelopes,
 ) -> Result<(), Failure> {
     tracks.iter_mut().try_for_each(|track| track.advance(engine, out).map(drop))?;
-    let (started, first_ms) =
-        (Instant::now(), tracks.iter().filter_map(|track| track.arrives_ms).min().unwrap_or(0));
+    let started = Instant::now();
+    let first_ms = tracks.iter().filter_map(|track| track.arrives_ms).min().unwrap_or(0);
     let mut now = Now::virtual_at(first_ms);
     engine.realign(now, out);
     while let Some((arrives_ms, index)) =
@@ -146,7 +146,7 @@ fn merge(
         engine.push(
             track.source,
             &track.row,
-            track.messages.as_ref().and_then(Messages::meta).as_ref(),
+            track.messages.as_ref().and_then(MessageDecoder::meta).as_ref(),
             now,
             out,
         );
@@ -196,7 +196,7 @@ impl Track {
         Ok(Track {
             source,
             recording,
-            messages: subscribed.map(|(_, subscription)| Messages::new(subscription, args.messages)),
+            messages: subscribed.map(|(_, subscription)| MessageDecoder::new(subscription, args.messages)),
             arrival: TimeField { name: column, format },
             row: Row::new(),
             name: stream.name.clone(),
@@ -319,8 +319,9 @@ struct Envelopes<'a> {
 
 impl Output for Envelopes<'_> {
     fn row(&mut self, id: StreamId, stamp: Stamp, row: &Row) {
-        let (stream, traffic, start) =
-            (&self.plan.streams()[id], &mut self.traffic[id], self.console.pending.len());
+        let stream = &self.plan.streams()[id];
+        let traffic = &mut self.traffic[id];
+        let start = self.console.pending.len();
         self.values.clear();
         json::write_row(&mut self.values, row);
         traffic.rows += 1;

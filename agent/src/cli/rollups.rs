@@ -52,7 +52,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
 /// A filter that leaves nothing is an error, so that a slip of the finger does not look like no data.
 fn chosen(agent: &Client, args: &Args) -> Result<Vec<RollupView>, Failure> {
     let streams = agent.status().map_err(Failure::Other)?.streams;
-    let (mut rollups, mut names) = (Vec::new(), Vec::new());
+    let mut rollups = Vec::new();
+    let mut names = Vec::new();
     for stream in streams.iter().filter(|stream| stream.kind == StreamKind::Rollup) {
         let own_names = stream.inputs.iter().chain([&stream.name]).map(String::as_str);
         names.extend(own_names.clone());

@@ -19,9 +19,10 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<(), Failure> {
     let snapshot = running_agent(&args.config)?.status().map_err(Failure::Other)?;
-    match args.json {
-        true => print_json(&Verdict::of(&snapshot)),
-        false => io::stdout().write_all(overview::render(&snapshot).as_bytes()).map_err(Failure::writing),
+    if args.json {
+        print_json(&Verdict::of(&snapshot))
+    } else {
+        io::stdout().write_all(overview::render(&snapshot).as_bytes()).map_err(Failure::writing)
     }
 }
 

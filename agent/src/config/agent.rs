@@ -55,9 +55,10 @@ pub(super) fn read(item: &Item, folder: &Path) -> Parsed<Agent> {
 /// The id becomes a level of a topic and part of a client id.
 fn read_id(item: &Item) -> Parsed<String> {
     let id = item.nonempty_text()?;
-    match id.len() <= 128 && !id.contains(|c: char| c.is_control() || matches!(c, '/' | '+' | '#')) {
-        true => Ok(id),
-        false => Err(item.wrong("at most 128 bytes, without `/`, `+`, `#` or control characters")),
+    if id.len() <= 128 && !id.contains(|c: char| c.is_control() || matches!(c, '/' | '+' | '#')) {
+        Ok(id)
+    } else {
+        Err(item.wrong("at most 128 bytes, without `/`, `+`, `#` or control characters"))
     }
 }
 

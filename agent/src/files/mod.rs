@@ -183,8 +183,9 @@ mod tests {
     fn read(bytes: &[u8]) -> Result<Vec<String>, String> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, bytes).unwrap();
-        let (mut recording, mut row, mut found) =
-            (Recording::open(file.path(), &CsvOptions::default())?, Row::new(), Vec::new());
+        let mut recording = Recording::open(file.path(), &CsvOptions::default())?;
+        let mut row = Row::new();
+        let mut found = Vec::new();
         loop {
             match recording.next(&mut row)? {
                 Next::Row => {
@@ -230,7 +231,9 @@ mod tests {
     fn lines_that_change_their_layout_keep_their_values_and_numbers() {
         let mut random = fastrand::Rng::with_seed(5);
         for ending in ["\n", "\r\n", "\r"] {
-            let (mut file, mut want, mut names) = (String::new(), Vec::new(), ["a", "b"]);
+            let mut file = String::new();
+            let mut want = Vec::new();
+            let mut names = ["a", "b"];
             for line in 1..5000 {
                 let good = format!(r#"{{"{}":{line},"{}":"x{line}"}}"#, names[0], names[1]);
                 let (text, found) = match if line == 1 { 99 } else { random.u8(..100) } {

@@ -97,7 +97,8 @@ impl Objects {
             else {
                 return self.starved(input);
             };
-            let (record, was_overlong) = (&unread[..end], std::mem::take(&mut self.overlong));
+            let record = &unread[..end];
+            let was_overlong = std::mem::take(&mut self.overlong);
             self.line = self.lines_done + 1;
             let decoded = match record.trim_ascii() {
                 _ if was_overlong => Some(Err("it is longer than 16 MiB".into())),

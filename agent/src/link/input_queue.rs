@@ -28,7 +28,7 @@ pub struct Message<'a> {
 }
 
 /// One thing that a link handed over.
-pub enum Input<'a> {
+pub enum LinkInput<'a> {
     /// A broker connection began. Its messages follow.
     Connected {
         session: &'a Arc<SessionState>,
@@ -89,7 +89,7 @@ pub struct Batch {
     entries: Vec<Entry>,
     names: String,
     bodies: Vec<u8>,
-    /// What the rows of polls hold.
+    /// What the rows of polls hold, which has a limit of its own.
     row_bytes: usize,
     sessions: Vec<Arc<SessionState>>,
     /// Links that wait for the commit of this batch. Dropping a sender releases its link.
@@ -101,28 +101,28 @@ impl Batch {
         self.entries.is_empty()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (Instant, Input<'_>)> {
+    pub fn iter(&self) -> impl Iterator<Item = (Instant, LinkInput<'_>)> {
         self.entries.iter().map(|entry| {
             let name = &self.names[entry.name.clone()];
             let body = &self.bodies[entry.body.clone()];
             let input = match entry.item {
                 Item::Connected { session, session_present } => {
-                    Input::Connected { session: &self.sessions[session], session_present }
+                    LinkInput::Connected { session: &self.sessions[session], session_present }
                 }
                 Item::Subscribed { session, ref filters } => {
-                    Input::Subscribed { session: &self.sessions[session], filters }
+                    LinkInput::Subscribed { session: &self.sessions[session], filters }
                 }
                 Item::Confirmed { session, unconfirmed } => {
-                    Input::Confirmed { session: &self.sessions[session], unconfirmed }
+                    LinkInput::Confirmed { session: &self.sessions[session], unconfirmed }
                 }
-                Item::Message { session, packet_id, qos, dup, retain } => Input::Message {
+                Item::Message { session, packet_id, qos, dup, retain } => LinkInput::Message {
                     session: &self.sessions[session],
                     message: Message { topic: name, payload: body, packet_id, qos, dup, retain },
                 },
-                Item::Poll(ref row) => Input::Poll { source: name, row },
-                Item::SinkEvent(ref event) => Input::SinkEvent(event),
+                Item::Poll(ref row) => LinkInput::Poll { source: name, row },
+                Item::SinkEvent(ref event) => LinkInput::SinkEvent(event),
                 Item::Link { kind, up } => {
-                    Input::Link { kind, name, up, detail: str::from_utf8(body).unwrap_or("") }
+                    LinkInput::Link { kind, name, up, detail: str::from_utf8(body).unwrap_or("") }
                 }
             };
             (entry.arrived, input)
@@ -130,7 +130,7 @@ impl Batch {
     }
 
     fn bytes(&self) -> usize {
-        self.entries.len() * size_of::<Entry>() + self.names.len() + self.bodies.len() + self.row_bytes
+        self.entries.len() * size_of::<Entry>() + self.names.len() + self.bodies.len()
     }
 
     fn push(&mut self, item: Item, name: &str, body: &[u8]) {
@@ -194,6 +194,8 @@ impl InputQueue {
     pub const BATCH_BYTES: usize = 192 << 10;
     /// Further room for polls and events, which cannot wait.
     pub const RESERVE_BYTES: usize = 128 << 10;
+    /// For the rows of those polls: some 20,000 readings.
+    pub const ROW_BYTES: usize = 1 << 20;
 
     /// Hands over a poll's row. If the pipeline is too far behind, the row is lost, and the queue counts that.
     pub fn poll(&self, source: &str, row: Row) {
@@ -257,7 +259,9 @@ impl InputQueue {
         // A message at the size limit may have filled the batch alone, so it is not held against a poll.
         let largest = queue.batch.entries.iter().map(|entry| entry.body.len());
         let limit = Self::BATCH_BYTES + Self::RESERVE_BYTES;
-        if queue.batch.bytes() >= limit && queue.batch.bytes() - largest.max().unwrap_or(0) >= limit {
+        let is_full =
+            queue.batch.bytes() >= limit && queue.batch.bytes() - largest.max().unwrap_or(0) >= limit;
+        if is_full || (matches!(item, Item::Poll(_)) && queue.batch.row_bytes >= Self::ROW_BYTES) {
             self.0.lost.fetch_add(1, Relaxed);
             return;
         }
@@ -266,7 +270,9 @@ impl InputQueue {
     }
 
     fn announce(&self, queue: &mut Pending, urgent: bool) {
-        if urgent || queue.idle || queue.batch.bytes() >= Self::BATCH_BYTES / 4 * 3 {
+        let is_filling =
+            queue.batch.bytes() >= Self::BATCH_BYTES / 4 * 3 || queue.batch.row_bytes >= Self::ROW_BYTES / 2;
+        if urgent || queue.idle || is_filling {
             self.wake_locked(queue);
         }
     }
@@ -350,7 +356,7 @@ impl Session {
         self.note(|session| Item::Subscribed { session, filters });
     }
 
-    /// See [`Input::Confirmed`].
+    /// See [`LinkInput::Confirmed`].
     pub fn confirmed(&self, unconfirmed: usize) {
         self.note(|session| Item::Confirmed { session, unconfirmed });
     }
@@ -372,9 +378,10 @@ impl Session {
 
     pub fn try_receipt(&self) -> Option<Receipt> {
         let committed = std::mem::take(&mut *lock(&self.state.committed));
-        match committed.is_empty() {
-            false => Some(Receipt::Acknowledge(committed)),
-            true => self.state.is_abandoned().then_some(Receipt::Reconnect),
+        if committed.is_empty() {
+            self.state.is_abandoned().then_some(Receipt::Reconnect)
+        } else {
+            Some(Receipt::Acknowledge(committed))
         }
     }
 
@@ -426,5 +433,26 @@ impl SessionState {
 
     pub fn is_abandoned(&self) -> bool {
         self.abandoned.load(Relaxed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use weir_engine::value::Value;
+
+    use super::*;
+
+    #[test]
+    fn polls_wait_through_a_slow_commit_and_beyond_their_room_are_counted() {
+        let queue = InputQueue::default();
+        let row: Row = (0..100).map(|field| (format!("field_{field}"), Value::exact(field))).collect();
+        for _ in 0..300 {
+            queue.poll("meter", row.clone());
+        }
+        let mut batch = Batch::default();
+        queue.take(&mut batch, Duration::ZERO, false);
+        let taken = batch.iter().count();
+        assert!((200..300).contains(&taken), "{taken}");
+        assert_eq!(queue.lost(), 300 - taken as u64);
     }
 }

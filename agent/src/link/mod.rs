@@ -1,7 +1,7 @@
 //! What connectors have in common, and what they exchange with the pipeline.
 //!
 //! A [`Link`] is a task on the one async thread. The pipeline, which owns the engine and the store,
-//! blocks on a thread of its own. Input reaches it through the [`InputQueue`], rows come back through a
+//! blocks on a thread of its own. LinkInput reaches it through the [`InputQueue`], rows come back through a
 //! [`Feed`] for each sink, and a link tells how it is doing through a [`Reporter`].
 
 mod feed;
@@ -19,7 +19,9 @@ pub mod wiring;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use self::feed::{Chunk, Feed, FeedControl};
-pub use self::input_queue::{Batch, BrokerInput, Input, InputQueue, Message, Receipt, Session, SessionState};
+pub use self::input_queue::{
+    Batch, BrokerInput, InputQueue, LinkInput, Message, Receipt, Session, SessionState,
+};
 pub use self::reporter::{LinkReport, Reporter, Reporters};
 pub use self::saved::SavedRecord;
 pub use self::status::{LinkKind, LinkState};

@@ -116,9 +116,10 @@ impl Exposition {
                 let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
                 let _ = writeln!(self.0, "# HELP weir_{name} {help}\n# TYPE weir_{name} {kind}");
             }
-            let _ = match labels.is_empty() {
-                true => writeln!(self.0, "weir_{name} {value}"),
-                false => writeln!(self.0, "weir_{name}{{{labels}}} {value}"),
+            let _ = if labels.is_empty() {
+                writeln!(self.0, "weir_{name} {value}")
+            } else {
+                writeln!(self.0, "weir_{name}{{{labels}}} {value}")
             };
         }
     }

@@ -15,7 +15,8 @@ pub fn render(snapshot: &Snapshot) -> String {
         0 => "healthy".into(),
         count => counted(count as u64, "problem"),
     };
-    let (gateway, uptime) = (printable(&snapshot.gateway), span(snapshot.uptime_ms));
+    let gateway = printable(&snapshot.gateway);
+    let uptime = span(snapshot.uptime_ms);
     let mut out = format!("{gateway}: {state} (weir {}, up {uptime})\n", snapshot.version);
     for problem in &verdict.problems {
         let text = printable(&format!("{}: {}", problem.subject, problem.message));
@@ -110,9 +111,8 @@ fn sinks(snapshot: &Snapshot) -> Table {
             sink.set_aside.to_string(),
             format!("{} ({})", sink.backlog_rows, format_size(sink.backlog_bytes)),
             ago(sink.oldest_row_at, snapshot),
-            sink.outage_hours_left.map_or("-".into(), |hours| match hours < 100.0 {
-                true => format!("{hours:.1} h"),
-                false => format!("{hours:.0} h"),
+            sink.outage_hours_left.map_or("-".into(), |hours| {
+                if hours < 100.0 { format!("{hours:.1} h") } else { format!("{hours:.0} h") }
             }),
             sink.address.clone(),
         ]);

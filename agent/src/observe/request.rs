@@ -13,22 +13,22 @@ use crate::store::{HistoryPage, HistoryQuery};
 
 /// A question for the pipeline, which answers between two batches of input.
 pub enum Request {
-    Snapshot(Reply<Snapshot>),
+    Snapshot(Responder<Snapshot>),
     /// For [`Taps::answer`](super::Taps::answer).
     Tap(TapRequest),
     /// The rollup with this target, with the rings of these keys.
-    Rollup(String, Range<usize>, Reply<Option<RollupView>>),
-    History(HistoryQuery, Reply<Result<HistoryPage, String>>),
+    Rollup(String, Range<usize>, Responder<Option<RollupView>>),
+    History(HistoryQuery, Responder<Result<HistoryPage, String>>),
 }
 
 /// The way back to whoever asked.
-pub struct Reply<T> {
+pub struct Responder<T> {
     sender: oneshot::Sender<T>,
     /// Held until the pipeline answers, so that questions cannot pile up behind a stalled one.
     _turn: OwnedSemaphorePermit,
 }
 
-impl<T> Reply<T> {
+impl<T> Responder<T> {
     pub fn send(self, answer: T) {
         // The requester may have hung up, which is their right.
         let _ = self.sender.send(answer);
@@ -63,11 +63,11 @@ impl Requester {
         with_keys(first_key..first_key.saturating_add(keys)).await
     }
 
-    pub async fn ask<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T, String> {
+    pub async fn ask<T>(&self, request: impl FnOnce(Responder<T>) -> Request) -> Result<T, String> {
         let exchange = async {
             let (sender, answer) = oneshot::channel();
             let turn = self.turn.clone().acquire_owned().await.ok()?;
-            (self.deliver)(request(Reply { sender, _turn: turn }));
+            (self.deliver)(request(Responder { sender, _turn: turn }));
             answer.await.ok()
         };
         match tokio::time::timeout(Self::PATIENCE, exchange).await {

@@ -67,9 +67,10 @@ impl Style {
         for ring in &rollup.rings {
             ring.intervals.iter().for_each(|interval| table.row(self.cells(ring, interval)));
         }
-        match table.is_empty() {
-            true => heading(rollup) + "  no values in the ring\n",
-            false => format!("{}\n{table}", heading(rollup)),
+        if table.is_empty() {
+            heading(rollup) + "  no values in the ring\n"
+        } else {
+            format!("{}\n{table}", heading(rollup))
         }
     }
 
@@ -77,15 +78,14 @@ impl Style {
         let key =
             ring.key.values().map(|value| value.as_str().map_or_else(|| value.to_string(), String::from));
         let mut cells: Vec<String> = key.chain([interval.number.to_string()]).collect();
-        match self.by_time {
-            true => cells.extend([interval.earliest, interval.latest].map(format_iso)),
-            false => cells.push(format_iso(interval.start)),
+        if self.by_time {
+            cells.extend([interval.earliest, interval.latest].map(format_iso))
+        } else {
+            cells.push(format_iso(interval.start))
         }
         cells.push(format!("{:.2}", interval.events_per_second));
-        let [min, max, avg] = [interval.min, interval.max, interval.avg].map(|figure| match self.round {
-            true => format!("{figure:.3}"),
-            false => without_float_noise(figure),
-        });
+        let [min, max, avg] = [interval.min, interval.max, interval.avg]
+            .map(|figure| if self.round { format!("{figure:.3}") } else { without_float_noise(figure) });
         let figures = [interval.count.to_string(), without_float_noise(interval.sum), min, max, avg];
         cells.extend(FIGURES.iter().zip(figures).filter(|(name, _)| self.shows(name)).map(|(_, cell)| cell));
         cells.push(interval.breaches.join(", "));

@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 use weir_engine::json;
 use weir_engine::value::Number;
 
-use super::request::Reply;
+use super::request::Responder;
 
 const RECENT_ROWS: usize = 5;
 /// Shared equally among the streams.
@@ -20,8 +20,8 @@ const TAIL_BYTES: usize = 64 * 1024;
 
 pub enum TapRequest {
     /// Each stream's latest rows, newest first.
-    Recent(Reply<BTreeMap<String, Vec<RecentRow>>>),
-    Tail(String, Reply<Result<Arc<Tail>, String>>),
+    Recent(Responder<BTreeMap<String, Vec<RecentRow>>>),
+    Tail(String, Responder<Result<Arc<Tail>, String>>),
 }
 
 #[derive(Clone, Default, Serialize)]
@@ -223,7 +223,8 @@ mod tests {
     fn tails_follow_their_name_through_a_reload_and_end_with_their_stream() {
         let mut taps = Taps::default();
         taps.set_streams(["a", "b"]);
-        let (a, b) = (taps.open_tail("a").unwrap(), taps.open_tail("b").unwrap());
+        let a = taps.open_tail("a").unwrap();
+        let b = taps.open_tail("b").unwrap();
         taps.set_streams(["b"]);
         offer(&mut taps, 0, 1);
         assert!(a.queue().ended);

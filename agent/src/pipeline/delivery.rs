@@ -170,7 +170,8 @@ impl Deliveries {
 
     /// How fast a sink's queue would grow in an outage.
     pub fn bytes_an_hour(&self, sink: usize, now_ms: i64) -> f64 {
-        let (sink, quiet_ms) = (&self.sinks[sink], (now_ms - self.counted_at) as f64);
+        let sink = &self.sinks[sink];
+        let quiet_ms = (now_ms - self.counted_at) as f64;
         let fade = fade(quiet_ms);
         3_600_000.0 * sink.recent_bytes * fade / (sink.recent_ms * fade + quiet_ms).max(1.0)
     }

@@ -22,7 +22,7 @@ const TROUBLE_LINES: RateLimit = RateLimit { burst: 1, period_ms: 60_000 };
 
 /// What the status knows of a stream beside the engine's counters.
 #[derive(Clone, Default)]
-pub struct Tally {
+pub struct StreamActivity {
     pub last_row_at: Option<i64>,
     pub troubled_at: Option<i64>,
     /// Rows too large for the outbox.
@@ -37,7 +37,7 @@ pub struct StreamOutput {
     max_delay_ms: Option<i64>,
     /// Its subscriber shows this stream's rows to watchers, with the columns that no reader uses.
     pub is_shown_whole: bool,
-    pub tally: Tally,
+    pub activity: StreamActivity,
 }
 
 pub struct Egress {
@@ -71,13 +71,13 @@ impl Egress {
     }
 
     pub fn configure(&mut self, setup: &Setup) {
-        let mut tallies: HashMap<_, _> = self.streams.drain(..).map(|old| (old.name, old.tally)).collect();
+        let mut tallies: HashMap<_, _> = self.streams.drain(..).map(|old| (old.name, old.activity)).collect();
         self.streams.extend(setup.plan.streams().iter().map(|stream| StreamOutput {
             name: stream.name.clone(),
             kind: stream.kind,
             max_delay_ms: None,
             is_shown_whole: false,
-            tally: tallies.remove(&stream.name).unwrap_or_default(),
+            activity: tallies.remove(&stream.name).unwrap_or_default(),
         }));
         for sink in &setup.wiring.sinks {
             for &stream in setup.plan.sink_streams(&sink.name) {
@@ -115,7 +115,7 @@ impl Egress {
         if !row_size::fits(row, self.max_row_bytes) {
             store.skip(stream);
             self.schedule.change(self.now.monotonic_ms);
-            self.streams[stream].tally.oversized += 1;
+            self.streams[stream].activity.oversized += 1;
             let limit = format_size(self.max_row_bytes as u64);
             return self.trouble(stream, &format_args!("a row is dropped, since it is over {limit} as JSON"));
         }
@@ -134,7 +134,7 @@ impl Egress {
 impl Output for Egress {
     fn row(&mut self, stream: StreamId, stamp: Stamp, row: &Row) {
         let output = &mut self.streams[stream];
-        output.tally.last_row_at = Some(self.now.wall_ms);
+        output.activity.last_row_at = Some(self.now.wall_ms);
         let max_delay_ms = output.max_delay_ms;
         if !output.is_shown_whole {
             self.show(stream, stamp.ms, row);
@@ -149,10 +149,10 @@ impl Output for Egress {
     }
 
     fn trouble(&mut self, stream: StreamId, message: &dyn Display) {
-        let StreamOutput { name, kind, tally, .. } = &mut self.streams[stream];
-        tally.troubled_at = Some(self.now.wall_ms);
+        let StreamOutput { name, kind, activity, .. } = &mut self.streams[stream];
+        activity.troubled_at = Some(self.now.wall_ms);
         // Checked here as well as in the logger, so that a flood of bad rows is not even formatted.
-        if tally.trouble_lines.take(TROUBLE_LINES, self.now.monotonic_ms) {
+        if activity.trouble_lines.take(TROUBLE_LINES, self.now.monotonic_ms) {
             tracing::warn!("{} {name}: {message}", kind.word());
         }
     }

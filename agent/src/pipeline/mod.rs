@@ -26,7 +26,7 @@ use self::egress::Egress;
 use self::ingest::Ingest;
 use self::link_records::LinkRecords;
 use self::recovery::Failure;
-use crate::link::{Feed, Input, InputQueue, LinkKind, SavedRecord};
+use crate::link::{Feed, InputQueue, LinkInput, LinkKind, SavedRecord};
 use crate::observe::Taps;
 use crate::observe::snapshot::Incident;
 use crate::observe::text::{counted, span};
@@ -45,7 +45,7 @@ const LOCATE_MS: i64 = 2000;
 /// [`close`](Self::close) comes last.
 ///
 /// **The commit.** One commit holds the new rows and their numbers, the state of nodes and decoders, the
-/// ids of the messages consumed, the records of links, and what sinks have delivered. Input is
+/// ids of the messages consumed, the records of links, and what sinks have delivered. LinkInput is
 /// acknowledged, and rows are fed to sinks, only after the commit that holds them.
 ///
 /// **Failure.** After `start`, only `close` returns an error. A failed commit undoes all since the last
@@ -173,18 +173,18 @@ impl Pipeline {
     }
 
     /// Takes one input, as of its arrival. Call [`Pipeline::turn`] after each batch of them.
-    pub fn take(&mut self, input: Input, arrived: Now) {
+    pub fn take(&mut self, input: LinkInput, arrived: Now) {
         self.out.advance(arrived);
         self.out.taps.set_time(arrived.wall_ms);
         let Pipeline { ingest, engine, out, .. } = self;
         match input {
-            Input::Message { session, message } => ingest.message(session, &message, engine, out),
-            Input::Poll { source, row } => ingest.poll(source, row, engine, out),
-            Input::Connected { session, session_present } => ingest.connected(session, session_present),
-            Input::Subscribed { session, filters } => ingest.subscribed(session, filters),
-            Input::Confirmed { session, unconfirmed } => ingest.confirmed(session, unconfirmed, out),
-            Input::SinkEvent(event) => self.announce(event.clone(), self.deliveries.index_of(&event.name)),
-            Input::Link { kind, name, up, detail } => {
+            LinkInput::Message { session, message } => ingest.message(session, &message, engine, out),
+            LinkInput::Poll { source, row } => ingest.poll(source, row, engine, out),
+            LinkInput::Connected { session, session_present } => ingest.connected(session, session_present),
+            LinkInput::Subscribed { session, filters } => ingest.subscribed(session, filters),
+            LinkInput::Confirmed { session, unconfirmed } => ingest.confirmed(session, unconfirmed, out),
+            LinkInput::SinkEvent(event) => self.announce(event.clone(), self.deliveries.index_of(&event.name)),
+            LinkInput::Link { kind, name, up, detail } => {
                 let sink = self.deliveries.index_of(name).filter(|_| kind == LinkKind::Sink);
                 self.announce(
                     Event::new(if up { EventKind::Up } else { EventKind::Down }, name, detail),

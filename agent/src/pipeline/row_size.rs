@@ -69,7 +69,8 @@ mod tests {
     #[test]
     fn it_agrees_with_the_writer_to_a_byte_an_object() {
         let text = r#"{"a\n":[1,-2.5,1e300,[],"\u0001é\"",null,true,false],"b":{"c":1}}"#;
-        let (mut row, mut written) = (Row::new(), Vec::new());
+        let mut row = Row::new();
+        let mut written = Vec::new();
         json::decode_object(text, &weir_engine::value::columns::Columns::All, &mut row).unwrap();
         json::write_row(&mut written, &row);
         assert!(fits(&row, written.len() + 2) && !fits(&row, written.len() - 1));

@@ -62,9 +62,10 @@ pub fn restore(engine: &mut Engine, store: &mut Store, disk: &dyn Disk) -> Resul
     }
     for owner in store.displace(stored)? {
         let (stream, _) = owner.rsplit_once('/').unwrap_or((&owner, ""));
-        let change = match engine.state_ids().iter().any(|id| id.stream == stream) {
-            true => "starts afresh, since its definition or its input has changed",
-            false => "no longer keeps state",
+        let change = if engine.state_ids().iter().any(|id| id.stream == stream) {
+            "starts afresh, since its definition or its input has changed"
+        } else {
+            "no longer keeps state"
         };
         tracing::info!("{stream} {change}; what it had comes back if the edit is undone within a week");
     }

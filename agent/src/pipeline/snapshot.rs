@@ -100,7 +100,7 @@ impl Pipeline {
 
     fn stream_status(&self, id: StreamId, definition: String) -> StreamStatus {
         let stream = &self.setup.plan.streams()[id];
-        let tally = &self.out.streams[id].tally;
+        let activity = &self.out.streams[id].activity;
         let counts = self.engine.counters(id);
         let limit_hits = counts.limit_hits();
         // Every field is named, so that a new counter does not compile until it is in the status.
@@ -134,7 +134,7 @@ impl Pipeline {
             ("skipped_windows", skipped_windows),
             ("dropped_pairs", dropped_pairs),
             ("clock_resets", clock_resets),
-            ("oversized", tally.oversized),
+            ("oversized", activity.oversized),
         ];
         StreamStatus {
             name: stream.name.to_string(),
@@ -145,11 +145,13 @@ impl Pipeline {
             rows_out,
             late,
             failed,
-            dropped: future + tally.oversized,
+            dropped: future + activity.oversized,
             limit_hits,
-            last_row_at: tally.last_row_at,
-            last_failure: last_failure.zip(tally.troubled_at).map(|(message, at)| Incident { at, message }),
-            last_trouble_at: tally.troubled_at,
+            last_row_at: activity.last_row_at,
+            last_failure: last_failure
+                .zip(activity.troubled_at)
+                .map(|(message, at)| Incident { at, message }),
+            last_trouble_at: activity.troubled_at,
             memory: self.state_memory(id),
             counters: counters(details.into_iter().filter(|(_, count)| *count > 0)),
         }
@@ -170,7 +172,8 @@ impl Pipeline {
         links: &[link::LinkReport],
         wall_ms: WallMs,
     ) -> SinkStatus {
-        let (delivery, store) = (&self.deliveries.sinks[index], self.readable_store());
+        let delivery = &self.deliveries.sinks[index];
+        let store = self.readable_store();
         let mut status = SinkStatus {
             name: sink.name.clone(),
             kind: sink.kind.clone(),

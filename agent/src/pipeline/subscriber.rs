@@ -88,7 +88,7 @@ impl Subscriber {
     /// People watch a source to learn its columns, so they get those that decoding skipped as well.
     fn show_whole(&mut self, payload: &Payload, row: &mut Row, out: &mut Egress) {
         let output = &mut out.streams[self.stream];
-        output.tally.last_row_at = Some(out.now.wall_ms);
+        output.activity.last_row_at = Some(out.now.wall_ms);
         if !output.is_shown_whole || !out.taps.wants(self.stream) {
             return;
         }

@@ -26,7 +26,9 @@ impl Clock {
 
     /// Follows the wall clock, and says how far it has stepped since the last call, if it has.
     pub fn follow(&mut self) -> Option<i64> {
-        let (before, wall, after) = (Instant::now(), wall_ms(), Instant::now());
+        let before = Instant::now();
+        let wall = wall_ms();
+        let after = Instant::now();
         // If the thread was put aside between the readings, they would show a step that never was.
         if after - before > Duration::from_millis(2) {
             return None;

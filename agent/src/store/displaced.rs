@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use weir_engine::time::Now;
 use weir_engine::units::MIB;
 
-use super::table::{Key, Kind};
+use super::table::{Key, KeyKind};
 use super::{Error, Store, journal};
 
 const KEPT_MS: i64 = 7 * 86_400_000;
@@ -24,7 +24,7 @@ impl Store {
     pub fn displace(&mut self, mut unused: BTreeMap<String, u64>) -> Result<Vec<String>, Error> {
         self.displaced.clear();
         let mut returned = Vec::new();
-        self.table.committed()?.each(Kind::Displaced, |entry| {
+        self.table.committed()?.each(KeyKind::Displaced, |entry| {
             match unused.remove_entry(entry.name) {
                 Some((owner, bytes)) => {
                     self.displaced.push(Displaced { owner, bytes, since_ms: entry.decode()? })
@@ -34,7 +34,7 @@ impl Store {
             Ok(())
         })?;
         for owner in returned {
-            self.table.remove(Key(Kind::Displaced, &owner, 0))?;
+            self.table.remove(Key(KeyKind::Displaced, &owner, 0))?;
         }
         self.displaced.sort_by_key(|state| state.since_ms.unwrap_or(i64::MAX));
         let mut bytes =
@@ -43,7 +43,7 @@ impl Store {
             bytes -= self.delete_displaced(0)?;
         }
         for (owner, bytes) in &unused {
-            self.table.set(Key(Kind::Displaced, owner, 0), &None::<i64>)?;
+            self.table.set(Key(KeyKind::Displaced, owner, 0), &None::<i64>)?;
             self.displaced.push(Displaced { owner: owner.clone(), bytes: *bytes, since_ms: None });
         }
         Ok(unused.into_keys().collect())
@@ -64,7 +64,7 @@ impl Store {
                 }
                 _ => {
                     state.since_ms = Some(now.wall_ms);
-                    self.table.set(Key(Kind::Displaced, &state.owner, 0), &state.since_ms)?;
+                    self.table.set(Key(KeyKind::Displaced, &state.owner, 0), &state.since_ms)?;
                 }
             }
         }
@@ -74,8 +74,8 @@ impl Store {
     /// Gives the bytes that it had.
     fn delete_displaced(&mut self, index: usize) -> Result<u64, Error> {
         let state = self.displaced.remove(index);
-        journal::clear(&mut self.table, Kind::State, &state.owner)?;
-        self.table.remove(Key(Kind::Displaced, &state.owner, 0))?;
+        journal::clear(&mut self.table, KeyKind::State, &state.owner)?;
+        self.table.remove(Key(KeyKind::Displaced, &state.owner, 0))?;
         Ok(state.bytes)
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use weir_engine::time::Now;
 
 use super::Error;
-use super::table::{CHUNK_BYTES, Committed, Key, KeyValues, Kind, disk_bytes};
+use super::table::{CHUNK_BYTES, Committed, Key, KeyKind, KeyValues, disk_bytes};
 use crate::record::{Record, Records};
 
 const BLOCK_BYTES: u64 = 256 << 10;
@@ -68,7 +68,7 @@ impl Log {
 
     pub fn load_all(store: &Committed) -> Result<Vec<Log>, Error> {
         let mut logs = Vec::new();
-        store.each(Kind::HistoryHead, |entry| {
+        store.each(KeyKind::HistoryHead, |entry| {
             let head = entry.decode()?;
             logs.push(Log { head, written: head, ..Log::new(entry.name) });
             Ok(())
@@ -131,7 +131,7 @@ impl Log {
         if chunk.is_empty() {
             return Ok(());
         }
-        table.put(Key(Kind::HistoryChunk, &self.stream, self.head.open.end_chunk), &chunk)?;
+        table.put(Key(KeyKind::HistoryChunk, &self.stream, self.head.open.end_chunk), &chunk)?;
         self.head.open.end_chunk += 1;
         self.head.open.bytes += disk_bytes(chunk.len());
         self.head.bytes += disk_bytes(chunk.len());
@@ -146,7 +146,7 @@ impl Log {
     fn close_block(&mut self, table: &mut KeyValues) -> Result<(), Error> {
         let Block { partition, end_chunk, rows, .. } = self.head.open;
         if rows > 0 {
-            table.set(Key(Kind::HistoryBlock, &self.stream, end_chunk), &self.head.open)?;
+            table.set(Key(KeyKind::HistoryBlock, &self.stream, end_chunk), &self.head.open)?;
             self.head.open = Block { partition, first_chunk: end_chunk, end_chunk, ..Block::default() };
         }
         Ok(())
@@ -188,12 +188,12 @@ impl Log {
         table: &mut KeyValues,
         is_chosen: impl Fn(&Block) -> bool,
     ) -> Result<Option<u64>, Error> {
-        let first = table.first(Kind::HistoryBlock, &self.stream, |entry| entry.decode::<Block>())?;
+        let first = table.first(KeyKind::HistoryBlock, &self.stream, |entry| entry.decode::<Block>())?;
         let Some(block) = first.filter(is_chosen) else { return Ok(None) };
         for chunk in block.first_chunk..block.end_chunk {
-            table.remove(Key(Kind::HistoryChunk, &self.stream, chunk))?;
+            table.remove(Key(KeyKind::HistoryChunk, &self.stream, chunk))?;
         }
-        table.remove(Key(Kind::HistoryBlock, &self.stream, block.end_chunk))?;
+        table.remove(Key(KeyKind::HistoryBlock, &self.stream, block.end_chunk))?;
         self.head.bytes = self.head.bytes.saturating_sub(block.bytes);
         self.head.rows = self.head.rows.saturating_sub(block.rows);
         Ok(Some(block.rows))
@@ -202,7 +202,7 @@ impl Log {
     pub fn write_head(&mut self, table: &mut KeyValues) -> Result<(), Error> {
         match std::mem::replace(&mut self.written, self.head) == self.head {
             true => Ok(()),
-            false => table.set(Key(Kind::HistoryHead, &self.stream, 0), &self.head),
+            false => table.set(Key(KeyKind::HistoryHead, &self.stream, 0), &self.head),
         }
     }
 }
@@ -230,7 +230,7 @@ pub struct HistoryPage {
 
 impl HistoryQuery {
     pub fn page(&self, store: &Committed) -> Result<HistoryPage, Error> {
-        match store.get(Key(Kind::HistoryHead, &self.stream, 0))? {
+        match store.get(Key(KeyKind::HistoryHead, &self.stream, 0))? {
             Some(head) => self.search(store, head),
             None => Ok(HistoryPage::default()),
         }
@@ -244,11 +244,11 @@ impl HistoryQuery {
         let wanted = |block: &Block| {
             block.end_chunk > next && block.latest >= times.start && block.earliest < times.end
         };
-        let from = Key(Kind::HistoryBlock, &self.stream, next);
+        let from = Key(KeyKind::HistoryBlock, &self.stream, next);
         let full = store.find(from, |entry| Ok(Some(entry.decode()?).filter(wanted)))?;
         let (mut page, mut read_bytes) = (HistoryPage { end, ..HistoryPage::default() }, 0);
         let Some(block) = full.or(Some(head.open).filter(wanted)) else { return Ok(page) };
-        store.find(Key(Kind::HistoryChunk, &self.stream, next.max(block.first_chunk)), |chunk| {
+        store.find(Key(KeyKind::HistoryChunk, &self.stream, next.max(block.first_chunk)), |chunk| {
             if chunk.number >= end {
                 return Ok(Some(()));
             }

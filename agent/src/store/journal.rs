@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::Error;
-use super::table::{CHUNK_BYTES, Committed, Key, KeyValues, Kind};
+use super::table::{CHUNK_BYTES, Committed, Key, KeyKind, KeyValues};
 
 /// A record is cut into chunks. The low bit of a chunk's number marks the record's last.
 const LAST: u64 = 1;
 
-pub fn append(table: &mut KeyValues, kind: Kind, owner: &str, mut record: &[u8]) -> Result<(), Error> {
+pub fn append(table: &mut KeyValues, kind: KeyKind, owner: &str, mut record: &[u8]) -> Result<(), Error> {
     let mut number = table.next_number(kind, owner)?;
     loop {
         let (chunk, rest) = record.split_at(record.len().min(CHUNK_BYTES));
@@ -21,7 +21,7 @@ pub fn append(table: &mut KeyValues, kind: Kind, owner: &str, mut record: &[u8])
     }
 }
 
-pub fn clear(table: &mut KeyValues, kind: Kind, owner: &str) -> Result<(), Error> {
+pub fn clear(table: &mut KeyValues, kind: KeyKind, owner: &str) -> Result<(), Error> {
     while let Some(number) = table.first(kind, owner, |entry| Ok(entry.number))? {
         table.remove(Key(kind, owner, number))?;
     }
@@ -29,7 +29,7 @@ pub fn clear(table: &mut KeyValues, kind: Kind, owner: &str) -> Result<(), Error
 }
 
 /// Every owner of records of a kind, with their bytes.
-pub fn owners(store: &Committed, kind: Kind) -> Result<BTreeMap<String, u64>, Error> {
+pub fn owners(store: &Committed, kind: KeyKind) -> Result<BTreeMap<String, u64>, Error> {
     let mut owners = BTreeMap::<String, u64>::new();
     store.each(kind, |entry| {
         *owners.entry(entry.name.into()).or_default() += entry.body.len() as u64;
@@ -41,7 +41,7 @@ pub fn owners(store: &Committed, kind: Kind) -> Result<BTreeMap<String, u64>, Er
 /// Visits an owner's records in order, until `visit` fails.
 pub fn read<E>(
     store: &Committed,
-    kind: Kind,
+    kind: KeyKind,
     owner: &str,
     mut visit: impl FnMut(&[u8]) -> Result<(), E>,
 ) -> Result<Result<(), E>, Error> {

@@ -32,7 +32,7 @@ use self::outbox::Queue;
 pub use self::quota::COMMIT_BUDGET_BYTES;
 use self::quota::Quota;
 pub use self::table::Committed;
-use self::table::{CHUNK_BYTES, FORMAT, Key, KeyValues, Kind};
+use self::table::{CHUNK_BYTES, FORMAT, Key, KeyKind, KeyValues};
 use crate::link::Chunk;
 use crate::record::{Record, Records};
 
@@ -81,10 +81,10 @@ pub enum StateKind {
 }
 
 impl StateKind {
-    fn kind(self) -> Kind {
+    fn kind(self) -> KeyKind {
         match self {
-            StateKind::Engine => Kind::State,
-            StateKind::Link => Kind::Seen,
+            StateKind::Engine => KeyKind::State,
+            StateKind::Link => KeyKind::Seen,
         }
     }
 }
@@ -131,7 +131,7 @@ impl Store {
     ) -> Result<Store, Error> {
         let mut table = KeyValues::new(database);
         let stored = table.committed()?;
-        let epoch_key = Key(Kind::Epoch, "", 0);
+        let epoch_key = Key(KeyKind::Epoch, "", 0);
         let found = stored.find(epoch_key, |entry| Ok(Some((entry.format, entry.decode()?))))?;
         let queues = Queue::load_all(&stored)?;
         let logs = Log::load_all(&stored)?;
@@ -177,7 +177,7 @@ impl Store {
         self.streams.clear();
         let stored = self.table.committed()?;
         for route in &arrangement.streams {
-            let seq = stored.get(Key(Kind::Sequence, &route.stream, 0))?.unwrap_or(0);
+            let seq = stored.get(Key(KeyKind::Sequence, &route.stream, 0))?.unwrap_or(0);
             let log = route.history.map(|retention| self.keep_history(&route.stream, retention));
             self.streams.push(Stream { route: route.clone(), log, seq, stored_seq: seq });
         }
@@ -270,7 +270,7 @@ impl Store {
     pub fn commit(&mut self) -> Result<bool, Error> {
         self.flush()?;
         for stream in self.streams.iter_mut().filter(|stream| stream.seq != stream.stored_seq) {
-            self.table.set(Key(Kind::Sequence, &stream.route.stream, 0), &stream.seq)?;
+            self.table.set(Key(KeyKind::Sequence, &stream.route.stream, 0), &stream.seq)?;
             stream.stored_seq = stream.seq;
         }
         self.queues.iter_mut().try_for_each(|queue| queue.write_head(&mut self.table))?;

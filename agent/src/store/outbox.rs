@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
-use super::table::{CHUNK_BYTES, Committed, Key, KeyValues, Kind, disk_bytes};
+use super::table::{CHUNK_BYTES, Committed, Key, KeyKind, KeyValues, disk_bytes};
 use crate::link::Chunk;
 use crate::record::Records;
 
@@ -38,7 +38,7 @@ impl Queue {
 
     pub fn load_all(store: &Committed) -> Result<Vec<Queue>, Error> {
         let mut queues = Vec::new();
-        store.each(Kind::QueueHead, |entry| {
+        store.each(KeyKind::QueueHead, |entry| {
             let head = entry.decode()?;
             queues.push(Queue { head, committed: head, ..Queue::new(entry.name) });
             Ok(())
@@ -74,7 +74,7 @@ impl Queue {
         self.head.end += std::mem::take(&mut self.staged_rows);
         self.head.bytes += disk_bytes(chunk.len());
         self.added_bytes += disk_bytes(chunk.len());
-        table.put(Key(Kind::QueueChunk, &self.sink, self.head.end), &chunk)
+        table.put(Key(KeyKind::QueueChunk, &self.sink, self.head.end), &chunk)
     }
 
     /// Forgets the rows before `position`.
@@ -98,9 +98,9 @@ impl Queue {
     /// Removes the first chunk if it ends at or before `limit`, and gives its end.
     fn remove_chunk(&mut self, table: &mut KeyValues, limit: u64) -> Result<Option<u64>, Error> {
         let first =
-            table.first(Kind::QueueChunk, &self.sink, |chunk| Ok((chunk.number, chunk.body.len())))?;
+            table.first(KeyKind::QueueChunk, &self.sink, |chunk| Ok((chunk.number, chunk.body.len())))?;
         let Some((end, length)) = first.filter(|(end, _)| *end <= limit) else { return Ok(None) };
-        table.remove(Key(Kind::QueueChunk, &self.sink, end))?;
+        table.remove(Key(KeyKind::QueueChunk, &self.sink, end))?;
         self.head.bytes = self.head.bytes.saturating_sub(disk_bytes(length));
         Ok(Some(end))
     }
@@ -108,7 +108,7 @@ impl Queue {
     pub fn write_head(&mut self, table: &mut KeyValues) -> Result<(), Error> {
         match self.head == self.committed {
             true => Ok(()),
-            false => table.set(Key(Kind::QueueHead, &self.sink, 0), &self.head),
+            false => table.set(Key(KeyKind::QueueHead, &self.sink, 0), &self.head),
         }
     }
 
@@ -122,7 +122,7 @@ impl Queue {
         if position >= self.committed.end {
             return Ok(None);
         }
-        let found = store.find(Key(Kind::QueueChunk, &self.sink, position + 1), |chunk| {
+        let found = store.find(Key(KeyKind::QueueChunk, &self.sink, position + 1), |chunk| {
             let mut records = Records(chunk.body);
             let rows = records.by_ref().count() as u64;
             let (Some(start), []) = (chunk.number.checked_sub(rows), records.0) else {

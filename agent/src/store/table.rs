@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use super::Error;
 
 /// The version that every value is written with. An older binary refuses a store in which it meets a
-/// later one. Format 2 has the values of format 1, and adds `Kind::Displaced` and the engine's format 2.
+/// later one. Format 2 has the values of format 1, and adds `KeyKind::Displaced` and the engine's format 2.
 pub const FORMAT: u8 = 2;
 
 /// redb gives a large value a power of two of pages, so values are cut just under one.
@@ -23,7 +23,7 @@ const HEADER_BYTES: usize = 5;
 
 /// The first byte of a key. The small values that most commits change sort together, to share a page.
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum KeyKind {
     Epoch = 1,
     State = 2,
     Seen = 3,
@@ -38,7 +38,7 @@ pub enum Kind {
 
 /// A kind, a name and a number, which sort in that order.
 #[derive(Clone, Copy)]
-pub struct Key<'a>(pub Kind, pub &'a str, pub u64);
+pub struct Key<'a>(pub KeyKind, pub &'a str, pub u64);
 
 impl<'a> Key<'a> {
     fn bytes(self) -> Vec<u8> {
@@ -127,7 +127,11 @@ impl Committed {
     }
 
     /// Visits every entry of a kind.
-    pub fn each(&self, kind: Kind, mut visit: impl FnMut(Entry) -> Result<(), Error>) -> Result<(), Error> {
+    pub fn each(
+        &self,
+        kind: KeyKind,
+        mut visit: impl FnMut(Entry) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         self.scan(vec![kind as u8]..vec![kind as u8 + 1], |entry| visit(entry).map(|()| None::<()>)).map(drop)
     }
 
@@ -189,7 +193,7 @@ impl KeyValues {
     /// Reads the first entry of a name, uncommitted changes included.
     pub fn first<T>(
         &mut self,
-        kind: Kind,
+        kind: KeyKind,
         name: &str,
         read: impl FnOnce(Entry) -> Result<T, Error>,
     ) -> Result<Option<T>, Error> {
@@ -199,7 +203,7 @@ impl KeyValues {
     }
 
     /// The number after the last of a name, uncommitted changes included.
-    pub fn next_number(&mut self, kind: Kind, name: &str) -> Result<u64, Error> {
+    pub fn next_number(&mut self, kind: KeyKind, name: &str) -> Result<u64, Error> {
         let (keys, table) = (Key(kind, name, 0).onwards(), self.writable()?);
         let pair = table.range(&keys.start[..]..&keys.end[..])?.next_back().transpose()?;
         pair.map_or(Ok(0), |(key, value)| Ok(Entry::verify(key.value(), value.value())?.number + 1))

@@ -240,7 +240,7 @@ pub fn small_image(format: u8) -> Vec<u8> {
     let disk = TestDisk::default();
     let mut store = disk.store(&arrangement(1 << 30, 1 << 30)).unwrap();
     append(&mut store, 0, 0..400);
-    store.table.put_in_format(format, Key(Kind::Epoch, "", 0), &[1]).unwrap();
+    store.table.put_in_format(format, Key(KeyKind::Epoch, "", 0), &[1]).unwrap();
     store.commit().unwrap();
     store.table.compact().unwrap();
     drop(store);

@@ -30,6 +30,21 @@ impl fmt::Display for DecodeError {
     }
 }
 
+/// Text as it is, null as nothing, numbers with no exponent, and the rest as JSON.
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Value::Null => Ok(()),
+            Value::Text(text) => f.write_str(text),
+            Value::Number(number) => match number.whole() {
+                Some(whole) => write!(f, "{whole}"),
+                None => write!(f, "{}", number.to_f64()),
+            },
+            _ => f.write_str(&to_string(self)),
+        }
+    }
+}
+
 /// Reads one JSON value, with nothing but white space around it.
 pub fn parse(text: &str) -> Result<Value, DecodeError> {
     let mut reader = Reader::new(text.as_bytes());

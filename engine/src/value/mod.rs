@@ -127,21 +127,6 @@ impl Value {
     }
 }
 
-/// Text as it is, null as nothing, numbers with no exponent, and the rest as JSON.
-impl std::fmt::Display for Value {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match self {
-            Value::Null => Ok(()),
-            Value::Text(text) => f.write_str(text),
-            Value::Number(number) => match number.whole() {
-                Some(whole) => write!(f, "{whole}"),
-                None => write!(f, "{}", number.to_f64()),
-            },
-            _ => f.write_str(&crate::json::to_string(self)),
-        }
-    }
-}
-
 impl Ord for Value {
     fn cmp(&self, other: &Self) -> Ordering {
         match (self, other) {

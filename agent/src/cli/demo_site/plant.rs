@@ -41,9 +41,10 @@ pub fn healthy_pump(seconds: f64) -> Pump {
 /// Its bearing overheats, it trips, cools, and starts again.
 pub fn failing_pump(seconds: f64) -> Pump {
     let at = seconds % CYCLE_S;
-    let heat = match at < TRIPS_AT_S {
-        true => (at - HEATS_AT_S).max(0.0) / (TRIPS_AT_S - HEATS_AT_S),
-        false => (-(at - TRIPS_AT_S) / COOLING_S).exp(),
+    let heat = if at < TRIPS_AT_S {
+        (at - HEATS_AT_S).max(0.0) / (TRIPS_AT_S - HEATS_AT_S)
+    } else {
+        (-(at - TRIPS_AT_S) / COOLING_S).exp()
     };
     let tripped = (TRIPS_AT_S..RESTARTS_AT_S).contains(&at);
     Pump {

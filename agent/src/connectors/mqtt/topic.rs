@@ -68,9 +68,10 @@ impl Template {
 
 fn read_topic_text(item: &Item) -> Parsed<String> {
     let text = item.nonempty_text()?;
-    match text.len() <= MAX_TOPIC_BYTES && !text.contains(char::is_control) {
-        true => Ok(text),
-        false => Err(item.wrong(format_args!("at most {MAX_TOPIC_BYTES} bytes, without control characters"))),
+    if text.len() <= MAX_TOPIC_BYTES && !text.contains(char::is_control) {
+        Ok(text)
+    } else {
+        Err(item.wrong(format_args!("at most {MAX_TOPIC_BYTES} bytes, without control characters")))
     }
 }
 

@@ -20,17 +20,17 @@ use super::peer::{Host, Tls};
 /// For each step of making a connection. Satellite and congested mobile links need this long.
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
-pub trait Stream: AsyncRead + AsyncWrite + Unpin {
+pub trait Transport: AsyncRead + AsyncWrite + Unpin {
     fn socket(&mut self) -> &mut Socket;
 }
 
-impl Stream for Socket {
+impl Transport for Socket {
     fn socket(&mut self) -> &mut Socket {
         self
     }
 }
 
-impl Stream for TlsStream<Socket> {
+impl Transport for TlsStream<Socket> {
     fn socket(&mut self) -> &mut Socket {
         self.get_mut().0
     }
@@ -71,7 +71,7 @@ pub async fn connect_tcp(host: &Host, patience: Duration) -> Result<TcpStream, S
         .unwrap_or(Err(format!("cannot connect to {host}: timeout")))
 }
 
-pub async fn connect(host: &Host, tls: Option<&Tls>) -> Result<Box<dyn Stream>, String> {
+pub async fn connect(host: &Host, tls: Option<&Tls>) -> Result<Box<dyn Transport>, String> {
     let socket = Socket::new(connect_tcp(host, CONNECT_TIMEOUT).await?);
     let Some(tls) = tls else { return Ok(Box::new(socket)) };
     match timeout(CONNECT_TIMEOUT, tls::handshake(socket, host, tls)).await {

@@ -87,7 +87,9 @@ impl Client {
 
     /// A rollup with all its rings, fetched a page at a time. None if a reload has just removed it.
     pub fn rollup(&self, target: &str) -> Result<Option<RollupView>, String> {
-        let (mut rings, mut seen, mut first_key) = (Vec::new(), HashSet::new(), 0);
+        let mut rings = Vec::new();
+        let mut seen = HashSet::new();
+        let mut first_key = 0;
         loop {
             let question = Question::Rollup { target: target.into(), first_key };
             let (Some(page), _) = self.ask::<Option<RollupView>>(&question)? else { return Ok(None) };

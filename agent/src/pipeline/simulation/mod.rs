@@ -127,7 +127,8 @@ fn crash(world: &mut World, random: &mut Rng) {
 
 /// Also gives the number of crashes.
 fn disturbed(setup: &Arc<Setup>, seed: u64) -> (Outcome, u64) {
-    let (mut world, mut random) = (World::new(setup, TestDisk::default()), Rng::with_seed(seed));
+    let mut world = World::new(setup, TestDisk::default());
+    let mut random = Rng::with_seed(seed);
     // On a real disk the store is made under another name, so its creation cannot be cut short.
     world.start();
     for burst in 0..BURSTS {
@@ -201,7 +202,8 @@ fn faults_do_not_change_the_output() {
 #[test]
 fn a_crash_at_each_step_of_a_commit_does_not_change_the_output() {
     let setup = setup();
-    let (right, mut random) = (undisturbed(&setup), Rng::with_seed(1));
+    let right = undisturbed(&setup);
+    let mut random = Rng::with_seed(1);
     for step in 0.. {
         let mut world = World::new(&setup, TestDisk::default());
         begin_burst(&mut world, 0);

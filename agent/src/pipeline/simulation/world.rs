@@ -26,14 +26,16 @@ const WINDOW: u16 = 24;
 fn payload(n: usize) -> String {
     let scrambled = (n * n * 31 + n * 17) % 1009;
     let day = n + n / 25 * 4 - if n % 41 == 40 { 20 } else { 0 };
-    let (ts, dev, v) =
-        (START_MS - 730 * DAY_MS + day as i64 * DAY_MS, scrambled % 4, (scrambled % 1000) as f64 / 10.0);
+    let ts = START_MS - 730 * DAY_MS + day as i64 * DAY_MS;
+    let dev = scrambled % 4;
+    let v = (scrambled % 1000) as f64 / 10.0;
     let note = if n.is_multiple_of(5) {
         format!(r#","note":"a text too long to be held inline {n}""#)
     } else {
         String::new()
     };
-    let (ok, tag) = (scrambled.is_multiple_of(3), scrambled % 90);
+    let ok = scrambled.is_multiple_of(3);
+    let tag = scrambled % 90;
     let whole = format!(r#"{{"n":{n},"ts":{ts},"dev":"d{dev}","v":{v},"ok":{ok},"tag":"{tag:0100}"{note}}}"#);
     if n % 53 == 52 { whole[..20].into() } else { whole }
 }
@@ -92,7 +94,9 @@ fn packet_id(n: usize) -> u16 {
 
 impl World {
     pub fn new(setup: &Arc<Setup>, disk: TestDisk) -> World {
-        let (received, acknowledgements, setup) = (Received::new(), VecDeque::new(), setup.clone());
+        let received = Received::new();
+        let acknowledgements = VecDeque::new();
+        let setup = setup.clone();
         World {
             disk,
             received,
@@ -225,7 +229,8 @@ impl World {
 
     pub fn turn(&mut self, passing_ms: i64) {
         self.elapsed_ms += passing_ms;
-        let (now, mut batch) = (self.now(), Batch::default());
+        let now = self.now();
+        let mut batch = Batch::default();
         let Some(agent) = &mut self.agent else { return };
         agent.input_queue.take(&mut batch, Duration::ZERO, false);
         batch.iter().for_each(|(_, input)| agent.pipeline.take(input, now));
@@ -287,7 +292,8 @@ impl World {
             if delivering {
                 self.deliver(usize::MAX, usize::MAX);
             }
-            let (now, agent) = (self.now(), self.agent.as_ref().unwrap());
+            let now = self.now();
+            let agent = self.agent.as_ref().unwrap();
             let is_idle = agent.pipeline.wait_ms(now).is_none_or(|wait| wait > 60_000);
             let is_calm = is_idle && self.is_all_acknowledged() && (!delivering || agent.feed.is_drained());
             calm_turns = if is_calm { calm_turns + 1 } else { 0 };

@@ -24,7 +24,7 @@ pub use self::dial::Dialer;
 pub use self::packet::{Grant, Incoming, PACKET_OVERHEAD_BYTES, Publish, Reason};
 use self::packet::{Reader, Writer};
 use super::config::{Broker, Version};
-use crate::link::net::Stream;
+use crate::link::net::Transport;
 
 const READ_BYTES: usize = 32 << 10;
 /// Kept free for the status message.
@@ -83,7 +83,7 @@ impl fmt::Display for Error {
 }
 
 pub struct Connection {
-    stream: Box<dyn Stream>,
+    stream: Box<dyn Transport>,
     pub version: Version,
     pub grant: Grant,
     /// How long the broker took to answer CONNECT.
@@ -107,7 +107,7 @@ pub struct Connection {
 
 impl Connection {
     fn new(
-        stream: Box<dyn Stream>,
+        stream: Box<dyn Transport>,
         broker: &Broker,
         version: Version,
         max_payload_bytes: usize,

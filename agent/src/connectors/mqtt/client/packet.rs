@@ -433,7 +433,9 @@ mod tests {
             let mut writer = Writer::new(version);
             writer.publish("big", &[b'x'; 100_000], Some(1), false);
             writer.publish("small", b"21.5", Some(2), true);
-            let (mut reader, mut input, mut seen) = (Reader::new(version, 64), BytesMut::new(), Vec::new());
+            let mut reader = Reader::new(version, 64);
+            let mut input = BytesMut::new();
+            let mut seen = Vec::new();
             for piece in writer.bytes.chunks(piece_bytes) {
                 input.extend_from_slice(piece);
                 while let Some(Incoming::Publish(message)) = reader.next(&mut input).unwrap() {
