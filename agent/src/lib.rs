@@ -6,6 +6,7 @@ mod codecs;
 mod config;
 mod connectors;
 mod files;
+mod fleet;
 #[cfg(fuzzing)]
 pub mod fuzz;
 mod link;

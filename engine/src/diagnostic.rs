@@ -7,7 +7,7 @@ use std::sync::Arc;
 use unicode_width::UnicodeWidthStr;
 
 /// A text that a user wrote, and what to call it in messages.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct SourceText {
     pub name: String,
     pub text: String,

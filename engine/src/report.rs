@@ -14,6 +14,7 @@ pub enum StreamKind {
     Source,
     Rule,
     Rollup,
+    /// Built in: `weir_events` and `weir_status`.
     Events,
     Table,
     Alarm,
@@ -43,6 +44,8 @@ pub enum EventKind {
     Problem,
     /// The outcome of a write to a device.
     Write,
+    /// A reload was refused, or a remote config has had an outcome.
+    Config,
 }
 
 /// A row of `weir_events`.
@@ -72,6 +75,7 @@ impl Event {
             EventKind::ClockStep => "clock_step",
             EventKind::Problem => "problem",
             EventKind::Write => "write",
+            EventKind::Config => "config",
         };
         let mut row = Row::new();
         row.push("kind", Value::text(kind));

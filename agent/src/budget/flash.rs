@@ -53,7 +53,7 @@ impl Log {
 
 impl FlashEstimate {
     pub fn of(agent: &Agent, wiring: &Wiring, plan: &Plan, messages: Messages) -> FlashEstimate {
-        let traffic = Traffic::of_streams(wiring, plan, messages);
+        let traffic = Traffic::of_streams(agent, wiring, plan, messages);
         let mut logs = state_logs(plan, &traffic);
         logs.extend(sink_logs(wiring, plan, &traffic));
         let mut rates = BTreeMap::<_, f64>::new();

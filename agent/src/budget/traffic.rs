@@ -6,9 +6,11 @@ use weir_engine::nodes::rollup::{self, RollupPlan};
 use weir_engine::nodes::rule::plan::RulePlan;
 use weir_engine::nodes::rule::plan::stage::{Item, Stage, WindowPlan};
 use weir_engine::plan::Plan;
+use weir_engine::plan::spec::STATUS_COLUMNS;
 use weir_engine::report::{StreamId, StreamKind};
 use weir_engine::value::Text;
 
+use crate::config::Agent;
 use crate::link::wiring::{Arrival, Polling, Wiring};
 
 /// Quotes, a colon and a comma.
@@ -42,7 +44,7 @@ pub struct Traffic {
 
 impl Traffic {
     /// By stream. Conditions are taken to pass every row.
-    pub fn of_streams(wiring: &Wiring, plan: &Plan, messages: Messages) -> Vec<Traffic> {
+    pub fn of_streams(agent: &Agent, wiring: &Wiring, plan: &Plan, messages: Messages) -> Vec<Traffic> {
         let mut all: Vec<Traffic> = Vec::new();
         for (id, stream) in plan.streams().iter().enumerate() {
             let input = Traffic::merged(&all, &stream.inputs);
@@ -51,6 +53,7 @@ impl Traffic {
                     Some(Arrival::Rows(polling)) => Traffic::of_polls(polling),
                     _ => Traffic::of_messages(messages),
                 },
+                StreamKind::Events if plan.status_stream() == Some(id) => Traffic::of_status(agent),
                 StreamKind::Events => Traffic::default(),
                 _ => match (plan.node::<RulePlan>(id), plan.node(id)) {
                     (Some(rule), _) => rule.stages.iter().fold(input, Traffic::through_stage),
@@ -85,6 +88,12 @@ impl Traffic {
             keys: KEYS_OF_A_TOPIC,
             is_certain: true,
         }
+    }
+
+    fn of_status(agent: &Agent) -> Traffic {
+        let rows_a_second = 1.0 / agent.status_every.as_secs_f64();
+        let row_bytes = STATUS_COLUMNS.iter().map(|name| column_bytes(name, VALUE_BYTES)).sum();
+        Traffic { rows_a_second, bursts_a_second: rows_a_second, row_bytes, keys: 1.0, is_certain: true }
     }
 
     fn of_polls(polling: &Polling) -> Traffic {

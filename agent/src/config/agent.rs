@@ -10,7 +10,7 @@ use weir_engine::diagnostic::Place;
 use weir_engine::units::{KIB, MIB};
 
 use super::board::{self, Board};
-use super::{files, folder_of};
+use super::{Tree, entry, files, folder_of};
 
 #[derive(Clone, Debug)]
 pub struct Agent {
@@ -26,11 +26,15 @@ pub struct Agent {
     pub outbox_bytes: u64,
     pub commit_interval: Duration,
     pub listen: Option<SocketAddr>,
+    /// The period of `weir_status`.
+    pub status_every: Duration,
 }
 
 pub const KEYS: &[&str] =
-    &["id", "board", "state_dir", "socket", "memory", "outbox", "commit_interval", "listen"];
+    &["id", "board", "state_dir", "socket", "memory", "outbox", "commit_interval", "listen", "status_every"];
 
+const SECOND: Duration = Duration::from_secs(1);
+const WEEK: Duration = Duration::from_secs(7 * 86_400);
 const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9470);
 
 pub(super) fn read(item: &Item, folder: &Path) -> Parsed<Agent> {
@@ -38,7 +42,6 @@ pub(super) fn read(item: &Item, folder: &Path) -> Parsed<Agent> {
     let boards: Vec<_> = Board::names().map(|name| (name, name)).collect();
     let board = section.or("board", board::DEFAULT, |item| item.choice(&boards))?;
     let board = Board::named(board).expect("every listed board has a profile");
-    let host_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
     Ok(Agent {
         id: section.optional("id", read_id)?.unwrap_or_else(host_name),
         state_dir: section.or("state_dir", default_state_dir(), |item| item.path(folder))?,
@@ -48,8 +51,13 @@ pub(super) fn read(item: &Item, folder: &Path) -> Parsed<Agent> {
         outbox_bytes: section.or("outbox", board.outbox_bytes, |item| item.size(64 * KIB..=u64::MAX))?,
         commit_interval: section.or("commit_interval", board.commit_interval, Item::period)?,
         listen: section.or("listen", Some(DEFAULT_LISTEN), read_listen)?,
+        status_every: section.or("status_every", 60 * SECOND, |item| item.duration_within(SECOND..=WEEK))?,
         board,
     })
+}
+
+pub(super) fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 /// The id becomes a level of a topic and part of a client id.
@@ -83,12 +91,16 @@ fn default_state_dir() -> PathBuf {
 pub fn locate(path: &Path) -> (Option<PathBuf>, PathBuf) {
     let paths = files::list(path).unwrap_or(vec![path.into()]);
     let sources: Vec<_> = paths.iter().filter_map(|path| files::read(path).ok()).collect();
-    let setting = |key: &str| {
+    let tree = Tree::load(path).ok();
+    let written = |key: &str| {
         sources.iter().find_map(|source| {
             let (table, _) = DeTable::parse_recoverable(&source.text);
-            let text = table.get_ref().get("agent")?.get_ref().get(key)?.get_ref().as_str()?;
-            Some(folder_of(path).join(text))
+            Some(table.get_ref().get("agent")?.get_ref().get(key)?.get_ref().as_str()?.to_owned())
         })
+    };
+    let setting = |key: &str| {
+        let filled_in = tree.as_ref().and_then(|tree| entry(entry(&tree.root, "agent")?, key)?.text().ok());
+        Some(folder_of(path).join(filled_in.or_else(|| written(key))?))
     };
     (setting("socket"), setting("state_dir").unwrap_or_else(default_state_dir))
 }

@@ -1,8 +1,10 @@
 //! Finding and reading the files of a config.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use weir_engine::config::item::Parsed;
 use weir_engine::diagnostic::{Diagnostic, SourceText};
@@ -11,6 +13,44 @@ use weir_engine::units::{MIB, format_size};
 use crate::files::encoding::{self, UTF_8};
 
 const MAX_FILE_BYTES: u64 = 2 * MIB;
+
+/// A config's files as they were read, so that it can be read again whatever has become of them since.
+#[derive(Clone, Default)]
+pub struct Files {
+    /// Of the main file.
+    pub path: PathBuf,
+    /// The main file, and then those of `conf.d`.
+    pub(super) tables: Vec<SourceText>,
+    /// `vars.toml`.
+    pub(super) overrides: Option<SourceText>,
+    /// The CSV files that have been asked for.
+    pub(super) sheets: BTreeMap<PathBuf, Arc<SourceText>>,
+    pub(super) warnings: Vec<Diagnostic>,
+}
+
+impl Files {
+    pub fn read(path: &Path) -> Parsed<Files> {
+        let mut files = Files { path: path.into(), ..Files::default() };
+        let mut read = |path: &Path| read_and_warn(path, &mut files.warnings).map_err(Diagnostic::new);
+        for path in list(path)? {
+            files.tables.push(read(&path)?);
+        }
+        let overrides = path.with_file_name("vars.toml");
+        if overrides != path && overrides.symlink_metadata().is_ok() {
+            files.overrides = Some(read(&overrides)?);
+        }
+        Ok(files)
+    }
+
+    pub(super) fn sheet(&mut self, path: &Path) -> Result<Arc<SourceText>, String> {
+        if let Some(sheet) = self.sheets.get(path) {
+            return Ok(sheet.clone());
+        }
+        let sheet = Arc::new(read_and_warn(path, &mut self.warnings)?);
+        self.sheets.insert(path.into(), sheet.clone());
+        Ok(sheet)
+    }
+}
 
 /// The main file, then `conf.d/*.toml` in the order of their names.
 pub fn list(path: &Path) -> Parsed<Vec<PathBuf>> {
@@ -47,15 +87,17 @@ pub fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
     Ok(bytes)
 }
 
+fn read_and_warn(path: &Path, warnings: &mut Vec<Diagnostic>) -> Result<SourceText, String> {
+    Ok(decode(path.display().to_string(), &read_bytes(path)?, warnings))
+}
+
 /// Warns of a file that is not UTF-8, since one stray byte changes how all of it is read.
-pub fn read_and_warn(path: &Path, warnings: &mut Vec<Diagnostic>) -> Result<SourceText, String> {
-    let name = path.display().to_string();
-    let bytes = read_bytes(path)?;
-    let (text, encoding) = encoding::decode(&bytes);
+pub(super) fn decode(name: String, bytes: &[u8], warnings: &mut Vec<Diagnostic>) -> SourceText {
+    let (text, encoding) = encoding::decode(bytes);
     tracing::debug!("config: read {name}, {} bytes of {}", bytes.len(), encoding.name());
     if encoding != UTF_8 {
         let warning = Diagnostic::new(format!("{name} is not UTF-8, and is read as {}", encoding.name()));
         warnings.push(warning.help("save it as UTF-8, so that its accents and symbols are certain"));
     }
-    Ok(SourceText { name, text })
+    SourceText { name, text }
 }

@@ -68,7 +68,7 @@ fn read_target(section: &Section, context: &Context) -> Parsed<FileTarget> {
     Ok(FileTarget {
         name: section.item.name()?,
         gateway: context.agent.id.clone(),
-        path: if is_standard_output { None } else { Some(path.path(context.folder)?) },
+        path: if is_standard_output { None } else { Some(context.path(path)?) },
         max_bytes: section.or("max_size", 64 * MIB, |item| item.size(KIB..=u64::MAX))?,
         keep: section.or("keep", 4, |item| item.integer(0..=1000))?,
         encoding: Encoding::read(section, 320 * KIB)?,

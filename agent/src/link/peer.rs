@@ -162,7 +162,7 @@ fn has_no_host(item: &Item) -> Diagnostic {
 
 /// A file that only the service may be able to read, so that failing to is just a warning.
 pub fn read_private_path(item: &Item, context: &mut Context) -> Parsed<PathBuf> {
-    let path = item.path(context.folder)?;
+    let path = context.path(item)?;
     let path = systemd_credential(&path).unwrap_or(path);
     if let Err(error) = File::open(&path) {
         context.warnings.push(item.place.error(format!("cannot read {}: {error}", path.display())));

@@ -11,6 +11,7 @@ mod problems;
 mod request;
 pub mod rollups;
 pub mod snapshot;
+mod status_rows;
 mod taps;
 pub mod text;
 pub mod web;
@@ -19,6 +20,7 @@ pub use self::announcer::{Announcement, Announcer};
 pub use self::counters::is_loss;
 pub use self::problems::{Verdict, summary};
 pub use self::request::{Request, Requester};
+pub use self::status_rows::StatusRows;
 pub use self::taps::{Tail, TapRequest, Taps};
 
 /// What being watched can add to the process: taps, clients, and the answers being written to them.

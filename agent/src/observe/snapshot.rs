@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 pub use weir_engine::report::{AlarmView, StreamKind};
 
+pub use crate::fleet::status::RemoteStatus;
 pub use crate::link::{LinkKind, LinkState};
 
 /// Counts that only some links, streams or sinks have, under names in snake case.
@@ -23,6 +24,8 @@ pub struct Snapshot {
     pub uptime_ms: u64,
     pub clock: Clock,
     pub config: ConfigStatus,
+    /// Null without `[remote]`.
+    pub remote: Option<RemoteStatus>,
     pub memory: Memory,
     pub store: StoreStatus,
     pub links: Vec<LinkStatus>,
@@ -51,6 +54,8 @@ pub struct Clock {
 pub struct ConfigStatus {
     pub path: String,
     pub loaded_at: i64,
+    /// Of its files, without their secrets.
+    pub hash: String,
     /// Reloads that were applied.
     pub reloads: u64,
     /// Why the latest reload was refused. One that succeeds clears it.

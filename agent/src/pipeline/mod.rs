@@ -183,7 +183,9 @@ impl Pipeline {
             LinkInput::Connected { session, session_present } => ingest.connected(session, session_present),
             LinkInput::Subscribed { session, filters } => ingest.subscribed(session, filters),
             LinkInput::Confirmed { session, unconfirmed } => ingest.confirmed(session, unconfirmed, out),
-            LinkInput::SinkEvent(event) => self.announce(event.clone(), self.deliveries.index_of(&event.name)),
+            LinkInput::SinkEvent(event) => {
+                self.announce(event.clone(), self.deliveries.index_of(&event.name))
+            }
             LinkInput::Link { kind, name, up, detail } => {
                 let sink = self.deliveries.index_of(name).filter(|_| kind == LinkKind::Sink);
                 self.announce(

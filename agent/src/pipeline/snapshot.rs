@@ -1,10 +1,11 @@
 //! Filling the status snapshot.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use weir_engine::nodes::alarm::AlarmNode;
 use weir_engine::nodes::rollup::RollupNode;
-use weir_engine::report::{RollupView, StreamCounters, StreamId};
+use weir_engine::report::{Event, EventKind, RollupView, StreamCounters, StreamId};
+use weir_engine::value::Row;
 
 use super::{Pipeline, recovery};
 use crate::budget::ceiling::resident_bytes;
@@ -26,7 +27,7 @@ fn counters<'a>(all: impl IntoIterator<Item = (&'a str, u64)>) -> Counters {
 }
 
 impl Pipeline {
-    /// As of the last turn, which was at `instant`. The count of reloads is the caller's to add.
+    /// As of the last turn, which was at `instant`. Reloads and the remote config are the caller's to add.
     pub fn snapshot(&self, links: &[link::LinkReport], instant: Instant) -> Snapshot {
         let now = self.out.now;
         let setup = &self.setup;
@@ -40,13 +41,15 @@ impl Pipeline {
             version: env!("CARGO_PKG_VERSION").into(),
             epoch: self.epoch.into(),
             taken_at: now.wall_ms,
-            uptime_ms: now.monotonic_ms.unsigned_abs(),
+            uptime_ms: self.uptime_ms(),
             clock: Clock { synchronised: now.synced, steps: self.clock_steps },
             config: ConfigStatus {
                 path: setup.path.display().to_string(),
                 loaded_at: self.configured_at,
+                hash: setup.config.hash.clone(),
                 ..ConfigStatus::default()
             },
+            remote: None,
             memory: Memory { rss_bytes, peak_rss_bytes, ceiling_bytes: setup.ceiling.bytes() },
             store: self.store_status(),
             links: links.iter().filter_map(|link| link_status(&endpoints, link, &wall_ms)).collect(),
@@ -63,6 +66,28 @@ impl Pipeline {
     pub fn announce_problem(&mut self, Announcement { event, is_about_sink }: Announcement) {
         let sink = self.deliveries.index_of(&event.name).filter(|_| is_about_sink);
         self.announce(event, sink);
+    }
+
+    /// As of the last turn.
+    pub fn uptime_ms(&self) -> u64 {
+        self.out.now.monotonic_ms.unsigned_abs()
+    }
+
+    pub fn announce_config(&mut self, name: &str, detail: &str) {
+        self.announce(Event::new(EventKind::Config, name, detail), None);
+    }
+
+    /// The period of `weir_status`, if anything reads it and the store takes rows.
+    pub fn status_every(&self) -> Option<Duration> {
+        self.setup.plan.status_stream().and(self.out.store.as_ref())?;
+        Some(self.setup.config.agent.status_every)
+    }
+
+    /// Adds a row to `weir_status`.
+    pub fn report_status(&mut self, row: &Row) {
+        if let (Some(stream), Some(_)) = (self.setup.plan.status_stream(), &self.out.store) {
+            self.engine.push(stream, row, None, self.out.now, &mut self.out);
+        }
     }
 
     pub fn rollup_view(&self, target: &str, keys: std::ops::Range<usize>) -> Option<RollupView> {

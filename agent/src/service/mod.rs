@@ -156,6 +156,7 @@ impl Service {
                 let message = refusal.summary();
                 tracing::error!("the reload is refused, and the old config goes on running: {message}");
                 let note = |worker: &mut Worker| {
+                    worker.pipeline.announce_config("reload", &format!("refused: {message}"));
                     worker.reload_error = Some(Incident { at: worker.clock.now().wall_ms, message });
                 };
                 self.worker.run(note).await;

@@ -10,7 +10,7 @@ use super::clock::Clock;
 use super::systemd::{self, Heartbeat};
 use crate::link::{Batch, InputQueue, Reporters};
 use crate::observe::snapshot::{Incident, Snapshot};
-use crate::observe::{Announcer, Request, Requester};
+use crate::observe::{Announcer, Request, Requester, StatusRows, Verdict};
 use crate::pipeline::Pipeline;
 use crate::{observe, store};
 
@@ -69,6 +69,7 @@ pub struct Worker {
     reporters: Reporters,
     heartbeat: Heartbeat,
     announcer: Announcer,
+    status_rows: StatusRows,
     batch: Batch,
 }
 
@@ -91,6 +92,7 @@ impl Worker {
             reporters: reporters.clone(),
             heartbeat: Heartbeat::new(),
             announcer: Announcer::default(),
+            status_rows: StatusRows::default(),
             batch: Batch::default(),
         };
         let new_epoch = handle.new_epoch.clone();
@@ -145,7 +147,7 @@ impl Worker {
                     Command::Close(sender) => return drop(sender.send(self.pipeline.close())),
                 }
             }
-            self.announce_problems();
+            self.report_health();
             if self.heartbeat.wait() == Some(Duration::ZERO) {
                 self.heartbeat.beat(observe::summary(&self.snapshot()));
             }
@@ -155,20 +157,32 @@ impl Worker {
         }
     }
 
-    fn announce_problems(&mut self) {
-        if self.announcer.is_due(self.clock.now().monotonic_ms.unsigned_abs()) {
-            let snapshot = self.snapshot();
-            for news in self.announcer.news(&snapshot) {
-                self.pipeline.announce_problem(news);
-            }
+    fn report_health(&mut self) {
+        let is_due = self.announcer.is_due(self.pipeline.uptime_ms());
+        if !is_due && self.status_wait() != Some(Duration::ZERO) {
+            return;
         }
+        let snapshot = self.snapshot();
+        for news in self.announcer.news(&snapshot) {
+            self.pipeline.announce_problem(news);
+        }
+        let verdict = Verdict::of(&snapshot);
+        if let Some(row) =
+            self.pipeline.status_every().and_then(|every| self.status_rows.next(every, &verdict))
+        {
+            self.pipeline.report_status(&row);
+        }
+    }
+
+    fn status_wait(&self) -> Option<Duration> {
+        self.status_rows.wait(self.pipeline.status_every()?, self.pipeline.uptime_ms())
     }
 
     fn wait(&self) -> Duration {
         let gathering = (!self.batch.is_empty()).then(|| self.pipeline.gather_ms());
         let waits =
             self.pipeline.wait_ms(self.clock.now()).into_iter().chain(gathering).map(Duration::from_millis);
-        waits.chain(self.heartbeat.wait()).fold(LONGEST_WAIT, Duration::min)
+        waits.chain(self.heartbeat.wait()).chain(self.status_wait()).fold(LONGEST_WAIT, Duration::min)
     }
 
     fn turn(&mut self, wait: Duration) {

@@ -178,6 +178,7 @@ pub enum Context {
     Threshold,
     Unnest,
     Uuid,
+    Var,
     WindowEnd,
     WindowStart,
 }

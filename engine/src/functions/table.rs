@@ -329,6 +329,7 @@ pub static FUNCTIONS: &[Function] = &[
     context("meta", 1, 1, Context::Meta),
     context("mqtt", 1, 1, Context::Meta),
     context("rule_id", 0, 0, Context::RuleId),
+    context("var", 1, 1, Context::Var),
     derived("rule_start", 0, Derived::RuleStart),
     context("newuuid", 0, 0, Context::Uuid),
     context("rollup", 2, ANY, Context::Rollup),

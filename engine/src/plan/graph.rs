@@ -3,9 +3,12 @@
 use std::collections::{HashMap, HashSet};
 
 use super::Stream;
-use super::spec::{Declaration, EVENTS_STREAM, Spec, is_pattern, matches_pattern};
+use super::spec::{
+    Declaration, EVENTS_STREAM, STATUS_COLUMNS, STATUS_STREAM, Spec, is_pattern, matches_pattern,
+};
 use crate::diagnostic::{Diagnostic, Located, Place};
 use crate::report::StreamKind;
+use crate::value::Text;
 
 /// A row passes along a chain by recursion, so its length is bounded.
 const MAX_CHAIN: usize = 32;
@@ -216,6 +219,15 @@ pub fn ordered(spec: &Spec, warnings: &mut Vec<Diagnostic>) -> Result<Vec<Stream
             }
             declarations.push((graph.streams.len() - 1, declaration));
         }
+    }
+    let read =
+        declarations.iter().flat_map(|(_, declaration)| declaration.from.iter().chain(&declaration.joins));
+    let mut named = read.chain(spec.sinks.iter().flat_map(|sink| &sink.from));
+    // A config may have had a stream of this name before it was built in.
+    if named.any(|name| name.value == STATUS_STREAM) && !graph.names.contains_key(STATUS_STREAM) {
+        let mut status = Stream::new(STATUS_STREAM, StreamKind::Events);
+        status.names = Some(STATUS_COLUMNS.map(Text::new).into());
+        graph.add(status, None)?;
     }
     for (id, declaration) in &declarations {
         graph.edges[*id] = graph.edges_of(declaration)?;

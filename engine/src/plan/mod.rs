@@ -4,17 +4,19 @@ mod graph;
 mod sinks;
 pub mod spec;
 mod stream;
+mod variables;
 
 use std::any::Any;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 pub use self::graph::empty_pattern;
 use self::spec::Spec;
 pub use self::stream::{Closes, Pace, Stream, Width};
+pub use self::variables::Variables;
 use crate::diagnostic::{Diagnostic, Place};
 use crate::node::Node;
-use crate::report::StreamId;
+use crate::report::{StreamId, StreamKind};
 use crate::saved::journal::JOURNAL_BUDGET_BYTES;
 use crate::value::Text;
 use crate::value::columns::Columns;
@@ -42,6 +44,7 @@ pub struct Planner<'a> {
     pub streams: &'a [Stream],
     /// Whether the input is a file, whose times have nothing to do with the wall clock.
     pub reads_file: bool,
+    pub variables: &'a Variables<'a>,
     pub warnings: &'a mut Vec<Diagnostic>,
 }
 
@@ -77,6 +80,7 @@ pub struct Plan {
     ids: HashMap<Text, StreamId>,
     sinks: Vec<(String, Vec<StreamId>)>,
     warnings: Vec<Diagnostic>,
+    used_variables: BTreeSet<String>,
 }
 
 impl Plan {
@@ -93,10 +97,17 @@ impl Plan {
     fn build(spec: &Spec, reads_file: bool) -> Result<Plan, Diagnostic> {
         let mut warnings = Vec::new();
         let mut streams = graph::ordered(spec, &mut warnings)?;
+        let variables = Variables::new(&spec.variables);
         for id in 0..streams.len() {
             let Some(definition) = streams[id].definition.clone() else { continue };
             let mut stream = streams[id].clone();
-            let planner = &mut Planner { id, streams: &streams, reads_file, warnings: &mut warnings };
+            let planner = &mut Planner {
+                id,
+                streams: &streams,
+                reads_file,
+                variables: &variables,
+                warnings: &mut warnings,
+            };
             stream.node = Some(definition.plan(&mut stream, planner)?);
             for &input in &stream.inputs {
                 streams[input].columns.add_all(&stream.reads);
@@ -108,7 +119,7 @@ impl Plan {
             streams[*id].columns = Columns::All;
         }
         let ids = streams.iter().enumerate().map(|(id, stream)| (stream.name.clone(), id)).collect();
-        Ok(Plan { streams, ids, sinks, warnings })
+        Ok(Plan { streams, ids, sinks, warnings, used_variables: variables.into_used() })
     }
 
     /// Indexed by [`StreamId`]. Every stream comes after its inputs.
@@ -118,6 +129,11 @@ impl Plan {
 
     pub fn stream(&self, name: &str) -> Option<StreamId> {
         self.ids.get(name).copied()
+    }
+
+    /// The built-in `weir_status`, if anything reads it.
+    pub fn status_stream(&self) -> Option<StreamId> {
+        self.stream(spec::STATUS_STREAM).filter(|id| self.streams[*id].kind == StreamKind::Events)
     }
 
     /// The plan of a stream's node, if it is of this kind.
@@ -138,6 +154,11 @@ impl Plan {
     pub fn sinks_of(&self, stream: StreamId) -> Vec<String> {
         let readers = self.sinks.iter().filter(|(_, streams)| streams.contains(&stream));
         readers.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// The names that `var()` is given anywhere.
+    pub fn used_variables(&self) -> &BTreeSet<String> {
+        &self.used_variables
     }
 
     pub fn warnings(&self) -> &[Diagnostic] {

@@ -4,6 +4,7 @@
 //! cycles, SQL, schemas, and caps that are too small.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{NodePlan, Planner, Stream};
@@ -11,10 +12,24 @@ use crate::config::item::{Item, Parsed, Section};
 use crate::diagnostic::{Diagnostic, Located, Place};
 use crate::report::StreamKind;
 use crate::time::{TimeField, TimeFormat};
-use crate::value::Row;
+use crate::value::{Row, Value};
 
 /// The built-in stream of link changes, breaches, limits and clock steps.
 pub const EVENTS_STREAM: &str = "weir_events";
+/// The built-in stream of the agent's health. A plan has it only if something names it.
+pub const STATUS_STREAM: &str = "weir_status";
+pub const STATUS_COLUMNS: [&str; 10] = [
+    "health",
+    "problems",
+    "version",
+    "config",
+    "remote_version",
+    "uptime_s",
+    "rss_bytes",
+    "backlog_rows",
+    "oldest_s",
+    "alarms",
+];
 
 const DEFAULT_MAX_FUTURE_MS: i64 = 60_000;
 const MAX_ADDED_COLUMNS: usize = 64;
@@ -25,6 +40,8 @@ pub struct Spec {
     /// In the order of [`crate::nodes::KINDS`].
     pub nodes: Vec<Arc<dyn Definition>>,
     pub sinks: Vec<SinkSpec>,
+    /// For `var()`.
+    pub variables: BTreeMap<String, Value>,
 }
 
 /// A node as the config defines it.

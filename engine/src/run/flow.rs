@@ -9,6 +9,7 @@ use weir_core::digest;
 use super::Output;
 use crate::functions::Fault;
 use crate::node::{Call, Due, Emit, Incoming, Meta, Node, Nodes, Signal, Stamp, Step, Tally};
+use crate::plan::spec::EVENTS_STREAM;
 use crate::plan::{Plan, Stream};
 use crate::report::{Event, StreamCounters, StreamId, StreamKind};
 use crate::saved::journal::Unsaved;
@@ -77,8 +78,7 @@ fn restamps(input: &Stream, reader: &Stream) -> bool {
 impl Flow {
     pub fn new(plan: Arc<Plan>, seed: u64) -> Flow {
         let planned = plan.streams();
-        let events = planned.iter().position(|stream| stream.kind == StreamKind::Events);
-        let events = events.expect("every plan has weir_events");
+        let events = plan.stream(EVENTS_STREAM).expect("every plan has weir_events");
         let mut streams: Vec<Running> = Vec::new();
         for (id, stream) in planned.iter().enumerate() {
             let inputs = || stream.inputs.iter().map(|input| &streams[*input]);

@@ -157,7 +157,10 @@ fn settings_that_are_edited_after_a_crash_act_as_after_a_clean_stop() {
     let window = "[rule.r]\nsql = 'SELECT k, count(*) AS n FROM e GROUP BY k, TumblingWindow(ss, 10)'\n";
     let lead = "[rule.r]\nsql = 'SELECT ts, lead(k) OVER (WHEN value < 0) AS k FROM e'\n";
     let rollup = "[[rollup]]\nfrom = 'e'\ntarget = 'r'\nby = ['k']\nencoding = 'arle'\n";
+    let total =
+        "[rule.r]\nsql = \"SELECT acc_sum(value * var('factor')) OVER (PARTITION BY k) AS s FROM e\"\n";
     for (table, settings) in [
+        (total, ["[vars]\nfactor = 1", "[vars]\nfactor = 2.5"]),
         (window, ["late_tolerance = '0s'", "late_tolerance = '30s'"]),
         (lead, ["memory = '32KiB'", "memory = '1MiB'"]),
         (rollup, ["tolerance = 0", "tolerance = 50"]),

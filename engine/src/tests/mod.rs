@@ -97,8 +97,11 @@ fn plan_text(text: &str) -> Result<Plan, String> {
 fn read_spec(text: &str) -> Parsed<Spec> {
     let root = document::parse(SourceText { name: "weir.toml".into(), text: text.into() })?;
     let kinds: Vec<_> = nodes::KINDS.iter().map(|kind| kind.table).collect();
-    let root = root.section(&[&kinds, &["agent", "broker", "source", "sink"]])?;
+    let root = root.section(&[&kinds, &["agent", "vars", "broker", "source", "sink"]])?;
     let mut spec = Spec { nodes: nodes::read(&root)?, ..Spec::default() };
+    for item in root.or("vars", &[][..], Item::entries)? {
+        spec.variables.insert(item.key.clone(), item.scalar()?);
+    }
     for item in root.or("source", &[][..], Item::named)? {
         let section = item.section(&[SourceSpec::KEYS, &["broker", "topic"]])?;
         spec.sources.push(SourceSpec::read(&section, None)?);

@@ -1,14 +1,12 @@
 //! Register maps in CSV, as spreadsheets save them. Each row becomes the table that the same field
 //! would have in TOML, so both are checked by one reader.
 
-use std::sync::Arc;
-
 use weir_engine::config::decimal::Decimal;
 use weir_engine::config::item::{Item, Parsed, Written, parse_integer};
 use weir_engine::diagnostic::{Diagnostic, Place, abridged};
 
 use super::spelling::squeezed;
-use crate::config::{Context, files};
+use crate::config::Context;
 use crate::files::csv::{Cell, Sheet, SheetRow};
 
 /// Each key and the headings that mean it, best first, in lower case and without punctuation.
@@ -61,8 +59,7 @@ const SCALING_KEYS: &[&str] = &["scale", "divisor", "scale_factor"];
 const DECIMAL_KEYS: &[&str] = &["scale", "divisor", "offset"];
 
 pub fn read(item: &Item, context: &mut Context) -> Parsed<Vec<Item>> {
-    let source = files::read_and_warn(&item.path(context.folder)?, &mut context.warnings);
-    let source = Arc::new(source.map_err(|cause| item.place.error(cause))?);
+    let source = context.read_sheet(item)?;
     let sheet = Sheet::open(&source, is_header).ok_or_else(|| {
         let error = Place { source: source.clone(), range: 0..0 }
             .error("the map has no header with the columns `name` and `address`");

@@ -184,8 +184,9 @@ fn polled_column(field: &Field) -> PolledColumn {
 
 fn read_selection(section: &Section, context: &Context) -> Parsed<Option<Selection>> {
     // A register map may have that very name.
-    let is_sunspec =
-        |map: &Item| map.word().eq_ignore_ascii_case("sunspec") && !context.folder.join(map.word()).is_file();
+    let is_sunspec = |map: &Item| {
+        map.word().eq_ignore_ascii_case("sunspec") && !context.path(map).is_ok_and(|path| path.is_file())
+    };
     if !section.get("map").is_some_and(is_sunspec) {
         section.refuse(&["points", "max_points"], "needs map = \"sunspec\"")?;
         return Ok(None);

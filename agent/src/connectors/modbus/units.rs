@@ -1,14 +1,13 @@
 //! `unit` and `units`: the devices of a source or a sink, inline or from a spreadsheet.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
 
 use weir_engine::config::item::{Item, Parsed, Section, Written, parse_integer};
 use weir_engine::diagnostic::{Located, Place, abridged};
 use weir_engine::value::{Row, Value};
 
 use super::spelling::squeezed;
-use crate::config::{Context, files};
+use crate::config::Context;
 use crate::files::cells::Cells;
 use crate::files::csv::{Cell, Sheet, SheetRow};
 
@@ -142,8 +141,7 @@ fn position(header: &[Cell], key: &str) -> Option<usize> {
 }
 
 fn read_sheet(item: &Item, context: &mut Context) -> Parsed<List> {
-    let source = files::read_and_warn(&item.path(context.folder)?, &mut context.warnings);
-    let source = Arc::new(source.map_err(|cause| item.place.error(cause))?);
+    let source = context.read_sheet(item)?;
     let start = Place { source: source.clone(), range: 0..0 };
     let is_header = |cells: &[Cell]| position(cells, "device").and(position(cells, "unit")).is_some();
     let mut sheet = Sheet::open(&source, is_header).ok_or_else(|| {

@@ -60,7 +60,8 @@ impl AlarmPlan {
         if one_key > spec.memory_bytes {
             return Err(too_small(&spec.name.place, spec.memory_bytes, one_key));
         }
-        let surroundings = Surroundings { rule: &spec.name.value, streams: planner.streams };
+        let surroundings =
+            Surroundings { rule: &spec.name.value, streams: planner.streams, variables: planner.variables };
         let mut scope = Scope::without_query(&surroundings);
         let conditions = match &spec.trigger {
             Trigger::Condition { when, clear } => Some(Conditions {

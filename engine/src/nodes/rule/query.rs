@@ -32,5 +32,5 @@ pub fn plan(
     let mut rule = RuleSpec::new(named(NAME), sql.clone());
     rule.only_input = Some(source.name.clone());
     adjust(&mut rule);
-    Plan::for_file(&Spec { sources: vec![source], nodes: vec![Arc::new(rule)], sinks: Vec::new() })
+    Plan::for_file(&Spec { sources: vec![source], nodes: vec![Arc::new(rule)], ..Spec::default() })
 }

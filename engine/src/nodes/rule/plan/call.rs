@@ -238,6 +238,7 @@ impl Scope<'_> {
             Context::Uuid => Op::Uuid(self.stage.nodes as u64),
             Context::RuleId => Op::Literal(Value::text(self.surroundings.rule)),
             Context::Rollup | Context::Threshold => return self.lookup(context, expr, place),
+            Context::Var => return self.variable(&args[0]),
             Context::Unnest => return refuse("unnest() must be a whole field of SELECT"),
             Context::WindowStart | Context::WindowEnd => match place.bars_window {
                 Some(clause) => return refuse(&format!("a window's bounds cannot be used in {clause}")),
@@ -246,6 +247,17 @@ impl Scope<'_> {
             },
         };
         Ok(Expr::new(op, self.all(args, place)?))
+    }
+
+    fn variable(&mut self, argument: &ast::Expr) -> Result<Expr> {
+        let name = constant_text(argument, "a variable's name in quotes")?;
+        let variables = self.surroundings.variables;
+        let value = variables.get(&name).ok_or_else(|| {
+            SqlError::new(&argument.span, format!("there is no variable called `{name}`"))
+                .help("define it in [vars] or in vars.toml")
+                .suggest(&name, variables.names())
+        })?;
+        Ok(self.setting(format!("var {name}"), value))
     }
 
     fn lookup(&mut self, context: Context, expr: &ast::Expr, place: Place) -> Result<Expr> {

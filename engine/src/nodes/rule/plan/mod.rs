@@ -70,7 +70,8 @@ fn common<T: PartialEq>(mut values: impl Iterator<Item = Option<T>>) -> Option<T
 impl RulePlan {
     pub fn new(spec: &RuleSpec, stream: &mut Stream, planner: &mut Planner) -> Parsed<RulePlan> {
         let statement = spec.parse()?;
-        let surroundings = Surroundings { rule: &spec.name.value, streams: planner.streams };
+        let surroundings =
+            Surroundings { rule: &spec.name.value, streams: planner.streams, variables: planner.variables };
         let closes = common(planner.inputs().map(|input| input.closes.clone()));
         let mut compiled = select::compile(&statement.query, closes, &surroundings)
             .map_err(|error| error.placed(&spec.sql))?;

@@ -7,7 +7,7 @@ use super::derived::compare_as_times;
 use super::expr::{Expr, Op, Reshape};
 use super::stage::Stage;
 use crate::functions::hidden;
-use crate::plan::Stream;
+use crate::plan::{Stream, Variables};
 use crate::sql::ast::{self, Node};
 use crate::sql::{MAX_HEIGHT, Result, Span, SqlError};
 use crate::value::{Text, Value};
@@ -19,6 +19,7 @@ const MAX_NODES: usize = 100_000;
 pub struct Surroundings<'a> {
     pub rule: &'a str,
     pub streams: &'a [Stream],
+    pub variables: &'a Variables<'a>,
 }
 
 /// What may not be used where an expression stands. Each holds the name of that place.

@@ -1,0 +1,35 @@
+//! What a gateway tells of its remote config. The names of the fields are in its JSON.
+
+use serde::{Deserialize, Serialize};
+
+/// What has become of a bundle.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Trial,
+    Applied,
+    Refused,
+    Reverted,
+}
+
+/// `remote` in `weir status --json`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RemoteStatus {
+    /// The broker's name in the config.
+    pub broker: String,
+    pub group: Option<String>,
+    /// The fingerprint of the key that it trusts.
+    pub key: String,
+    /// The last bundle that was tried. All three are null before the first.
+    pub version: Option<u64>,
+    pub bundle: Option<String>,
+    pub state: Option<State>,
+    /// Why it was refused or reverted.
+    pub error: Option<String>,
+    /// The bundle in force, on trial or applied.
+    pub running_version: Option<u64>,
+    pub trial_ends_at: Option<i64>,
+    /// The applied bundle does not fit the local config, so none is in force.
+    pub is_left_out: bool,
+}
