@@ -1,14 +1,17 @@
 //! Functions that SQL cannot name. The planner builds other functions from them.
 
 use super::array::{self, Set};
-use super::table::{flat, lenient, strict};
-use super::{Function, Outcome, Scratch, object, time};
+use super::table::{context, flat, lenient, strict};
+use super::{Context, Function, Outcome, Scratch, object, time};
 use crate::value::Value;
 use crate::value::costs::VALUE_BYTES;
 
 /// Turns the layers that `merge_agg` has kept into one object.
 pub static MERGE_LAYERS: Function =
     strict("merge_agg", 1, 1, |values, scratch| object::merge(values[0].need_array()?.iter(), scratch));
+
+/// `var('NAME')`. The name alone finds the variance.
+pub static VARIABLE: Function = context("var", 1, 1, Context::Var);
 
 pub static WALL_CLOCK: Function =
     flat(strict("rule_start", 0, 0, |_, scratch| Ok(Value::int(scratch.wall_ms()))));

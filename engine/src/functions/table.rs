@@ -65,7 +65,7 @@ pub const fn lenient(name: &'static str, least: usize, most: usize, apply: Scala
     function(name, least, most, Kind::Lenient(apply))
 }
 
-const fn context(name: &'static str, least: usize, most: usize, context: Context) -> Function {
+pub(super) const fn context(name: &'static str, least: usize, most: usize, context: Context) -> Function {
     function(name, least, most, Kind::Context(context))
 }
 
@@ -329,7 +329,6 @@ pub static FUNCTIONS: &[Function] = &[
     context("meta", 1, 1, Context::Meta),
     context("mqtt", 1, 1, Context::Meta),
     context("rule_id", 0, 0, Context::RuleId),
-    context("var", 1, 1, Context::Var),
     derived("rule_start", 0, Derived::RuleStart),
     context("newuuid", 0, 0, Context::Uuid),
     context("rollup", 2, ANY, Context::Rollup),

@@ -10,7 +10,7 @@ use super::derived::inherit_zone;
 use super::expr::{Expr, Op};
 use super::scope::{Place, Scope};
 use super::stage::AnalyticKind;
-use crate::functions::hidden::MERGE_LAYERS;
+use crate::functions::hidden::{MERGE_LAYERS, VARIABLE};
 use crate::functions::{
     self, Cast, Context, Derived, FUNCTIONS, Function, Kind, Pattern, Tuned, UNSUPPORTED,
 };
@@ -20,10 +20,20 @@ use crate::sql::{self, Result, SqlError};
 use crate::units::parse_duration;
 use crate::value::Value;
 
+/// The function that a call names. Text has no variance, so `var` of a text in quotes is a variable.
+pub fn find(call: &ast::Call, expr: &ast::Expr) -> Option<&'static Function> {
+    match &expr.operands[..] {
+        [ast::Expr { node: Node::Literal(Value::Text(_)), .. }] if call.name.text == VARIABLE.name => {
+            Some(&VARIABLE)
+        }
+        _ => functions::find(&call.name.text),
+    }
+}
+
 /// Finds a function and checks its count of arguments.
 pub fn resolve(call: &ast::Call, expr: &ast::Expr) -> Result<&'static Function> {
     let ast::Name { text: name, span } = &call.name;
-    let Some(function) = functions::find(name) else {
+    let Some(function) = find(call, expr) else {
         return Err(match UNSUPPORTED.iter().find(|(known, _)| known == name) {
             Some((_, help)) => {
                 SqlError::new(span, format!("eKuiper's `{name}` is not supported")).help(*help)

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::stage::Stage;
-use crate::functions::{self, Context, Derived, Function, Gives, Kind};
+use crate::functions::{Context, Derived, Function, Gives, Kind};
 use crate::sql::SqlError;
 use crate::sql::ast::{Arithmetic, Call, Expr, From, Node, Operator, Over, Query};
 use crate::value::Text;
@@ -76,7 +76,7 @@ struct Search<'a> {
 }
 
 fn function_of(expr: &Expr) -> Option<&'static Function> {
-    if let Node::Call(call) = &expr.node { functions::find(&call.name.text) } else { None }
+    if let Node::Call(call) = &expr.node { super::call::find(call, expr) } else { None }
 }
 
 fn is_aggregate(expr: &Expr) -> bool {
