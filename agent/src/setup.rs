@@ -1,12 +1,13 @@
 //! A config that has passed every check, with its plan and its memory ceiling.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use weir_engine::diagnostic::Diagnostic;
 use weir_engine::plan::{Plan, Stream};
 use weir_engine::report::StreamId;
-use weir_engine::units::{MIB, format_size};
+use weir_engine::units::{MIB, format_duration, format_size};
 
 use crate::budget::ceiling::Ceiling;
 use crate::config::{Config, Tree};
@@ -27,6 +28,7 @@ impl Setup {
         let (mut config, wiring) = connectors::read(Tree::load(path)?)?;
         let plan = Arc::new(Plan::new(&config.spec)?);
         config.warnings.extend(wiring.sinks.iter().flat_map(|sink| absent_columns(sink, &plan)));
+        config.warnings.extend(wiring.sinks.iter().flat_map(|sink| undated_input(sink, &wiring, &plan)));
         let ceiling = Ceiling::of(&config, &wiring, &plan);
         let setup = Setup { path: path.into(), config, wiring, plan, ceiling };
         if setup.ceiling.bytes() > setup.config.agent.memory_bytes {
@@ -127,6 +129,28 @@ fn absent_columns(sink: &Sink, plan: &Plan) -> Vec<Diagnostic> {
     for column in sink.columns.iter().filter(|column| names().all(|name| name != column.value)) {
         let message = format!("no stream of the sink `{}` has a column `{}`", sink.name, column.value);
         warnings.push(column.place.error(message).suggest(&column.value, names()));
+    }
+    warnings
+}
+
+/// A warning for each source whose old messages would pass a sink's `expires`.
+fn undated_input(sink: &Sink, wiring: &Wiring, plan: &Plan) -> Vec<Diagnostic> {
+    let Some(expires) = &sink.expires else { return Vec::new() };
+    let upstream = plan.sink_streams(&sink.name).iter().flat_map(|stream| plan.upstream(*stream));
+    let upstream: HashSet<&str> = upstream.map(|stream| plan.streams()[stream].name.as_str()).collect();
+    let mut warnings = Vec::new();
+    for (source, subscription) in wiring.subscriptions() {
+        let name = source.name();
+        if subscription.may_come_late && source.spec.time_field.is_none() && upstream.contains(name) {
+            let message = format!(
+                "the source `{name}` has no `time_field`, so a message that its broker has queued looks new \
+                 to the sink `{}`, whose rows expire after {}",
+                sink.name,
+                format_duration(expires.value)
+            );
+            let help = "send each command with its time, or have none queued: `qos = 0`, and no `retained`";
+            warnings.push(expires.place.error(message).help(help));
+        }
     }
     warnings
 }

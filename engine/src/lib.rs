@@ -8,6 +8,7 @@ pub mod functions;
 pub mod json;
 pub mod node;
 pub mod nodes;
+pub mod number_types;
 pub mod plan;
 pub mod report;
 pub mod run;

@@ -8,7 +8,7 @@ use std::io::Write;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
-use weir_engine::config::item::{Parsed, Section};
+use weir_engine::config::item::{Item, Parsed, Section};
 use weir_engine::units::MIB;
 
 use super::envelope::Origin;
@@ -16,7 +16,8 @@ use crate::config::{Dynamic, Settings};
 use crate::record::Record;
 
 /// The keys of a sink that has a `format`, with those of every format.
-pub const ENCODING_KEYS: &[&str] = &["format", "batch", "max_message", "tags", "integers"];
+pub const ENCODING_KEYS: &[&str] =
+    &["format", "batch", "max_message", "flatten", "measurement", "tags", "integers"];
 
 /// Rows in a message, for the formats that exist to be batched.
 pub const LARGE_BATCH: usize = 1000;
@@ -46,6 +47,11 @@ pub trait Encoder: Settings {
         true
     }
 
+    /// The column that is a whole message, if the format sends no other.
+    fn sole_column(&self) -> Option<&'static str> {
+        None
+    }
+
     /// What follows a message's last row.
     fn ending(&self) -> &'static [u8] {
         b""
@@ -59,13 +65,20 @@ pub struct Encoding {
     /// The most rows in a message. Where it is set, JSON formats send arrays.
     pub batch: Option<usize>,
     pub max_message_bytes: usize,
+    /// Rows go through a [`Flattener`](super::Flattener) first.
+    pub flattens: bool,
 }
 
 impl Encoding {
     /// Reads [`ENCODING_KEYS`].
     pub fn read(section: &Section, usual_max_bytes: u64) -> Parsed<Encoding> {
+        let (format, encoder) = super::read_format(section, |codec| codec.encoder.as_ref())?;
+        if encoder.sole_column().is_some() {
+            section.refuse(&["batch", "flatten"], &format!("does not apply to format = \"{format}\""))?;
+        }
         Ok(Encoding {
-            encoder: Dynamic(super::read_format(section, |codec| codec.encoder.as_ref())?.1),
+            encoder: Dynamic(encoder),
+            flattens: section.or("flatten", false, Item::flag)?,
             batch: section.optional("batch", |item| item.integer(1..=100_000))?,
             max_message_bytes: section.or("max_message", usual_max_bytes, |item| item.size(64..=16 * MIB))?
                 as usize,
@@ -117,8 +130,12 @@ impl Draft {
         record: &Record,
         room: usize,
     ) -> Result<usize, Unfit> {
-        // No format makes a row much smaller, and this keeps a huge one out of the buffer.
-        if record.values.len() > encoding.max_message_bytes {
+        let input = match encoding.encoder.sole_column() {
+            Some(name) => column(record.values, name).unwrap_or(""),
+            None => record.values,
+        };
+        // No format makes its input much smaller, and this keeps a huge row out of the buffer.
+        if input.len() > encoding.max_message_bytes {
             return Err(Unfit::Full);
         }
         let start = self.body.len();
@@ -169,6 +186,17 @@ pub fn each_column<'a>(values: &'a str, visit: impl FnMut(Cow<'a, str>, &'a str)
 
     // The values were written by us and are checksummed in the store, so they are an object.
     let _object = serde_json::Deserializer::from_str(values).deserialize_map(Columns(visit));
+}
+
+/// One column's value as JSON.
+pub fn column<'a>(values: &'a str, wanted: &str) -> Option<&'a str> {
+    let mut found = None;
+    each_column(values, |name, json| {
+        if name == wanted {
+            found = Some(json);
+        }
+    });
+    found
 }
 
 /// A JSON string's text, or any other JSON as it is.

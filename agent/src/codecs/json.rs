@@ -103,7 +103,12 @@ mod tests {
             (JsonEncoder::Flat, Some(1), r#"[{"a":1}]"#),
             (JsonEncoder::Thingsboard, None, r#"{"ts":1788000000000,"values":{"a":1}}"#),
         ] {
-            let encoding = Encoding { encoder: Dynamic(Arc::new(format)), batch, max_message_bytes: 1000 };
+            let encoding = Encoding {
+                encoder: Dynamic(Arc::new(format)),
+                batch,
+                max_message_bytes: 1000,
+                flattens: false,
+            };
             let mut draft = Draft::default();
             let mut add = |room| draft.add(&encoding, &Origin::new("gw", 7), &record(r#"{"a":1}"#), room);
             assert_eq!(add(want.len() - 1), Err(Unfit::Full));

@@ -4,6 +4,7 @@ mod csv;
 mod decode;
 mod encode;
 pub mod envelope;
+mod flatten;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod influx;
@@ -19,8 +20,9 @@ use std::sync::Arc;
 use weir_engine::config::item::{Parsed, Section};
 
 pub use self::decode::{DECODING_KEYS, Decoded, Decoder, Payload, Rows, TIME_COLUMN, read_decoder};
-pub use self::encode::{Draft, ENCODING_KEYS, Encoder, Encoding, Unfit, as_text, each_column};
+pub use self::encode::{Draft, ENCODING_KEYS, Encoder, Encoding, Unfit, as_text, column, each_column};
 use self::encode::{LARGE_BATCH, append};
+pub use self::flatten::Flattener;
 
 /// The first is the default.
 const CODECS: &[Codec] = &[
@@ -35,6 +37,7 @@ const CODECS: &[Codec] = &[
     sparkplug::CODEC,
     plain::TEXT,
     json::THINGSBOARD,
+    plain::VALUE,
 ];
 
 pub struct Codec {

@@ -1,11 +1,15 @@
-//! Payloads that are one value as they stand: text, and bytes in hex.
+//! Payloads that are one value as they stand: text and bytes in hex coming in, and a bare value going out.
 
 use std::sync::Arc;
 
 use weir_engine::value::Value;
 
 use super::decode::utf8;
-use super::{Codec, Decoder, Direction, Payload, Rows};
+use super::envelope::Origin;
+use super::{Codec, Decoder, Direction, Draft, Encoder, Payload, Rows, Unfit, as_text, column};
+use crate::record::Record;
+
+const COLUMN: &str = "value";
 
 pub const TEXT: Codec = Codec {
     name: "text",
@@ -19,6 +23,36 @@ pub const HEX: Codec = Codec {
     decoder: Some(Direction { keys: &[], read: |_| Ok(Arc::new(PlainDecoder::Hex)) }),
 };
 
+pub const VALUE: Codec = Codec {
+    name: "value",
+    encoder: Some(Direction { keys: &[], read: |_| Ok(Arc::new(ValueEncoder)) }),
+    decoder: None,
+};
+
+#[derive(Debug, PartialEq)]
+struct ValueEncoder;
+
+impl Encoder for ValueEncoder {
+    fn write(&self, _origin: &Origin, record: &Record, draft: &mut Draft) -> Result<(), Unfit> {
+        let json = column(record.values, COLUMN).ok_or(Unfit::Unwritable("it has no column `value`"))?;
+        draft.body.extend_from_slice(as_text(json).as_bytes());
+        Ok(())
+    }
+
+    fn content_type(&self) -> &'static str {
+        "text/plain; charset=utf-8"
+    }
+
+    /// The body, and the text as its escapes are undone. Each buffer may have doubled.
+    fn memory_bytes(&self, body_bytes: usize, _messages: usize) -> usize {
+        5 * body_bytes
+    }
+
+    fn sole_column(&self) -> Option<&'static str> {
+        Some(COLUMN)
+    }
+}
+
 #[derive(Clone, PartialEq)]
 enum PlainDecoder {
     Text,
@@ -31,7 +65,7 @@ impl Decoder for PlainDecoder {
             PlainDecoder::Text => Value::text(utf8(payload.bytes)?),
             PlainDecoder::Hex => Value::text(hex::encode(payload.bytes)),
         };
-        rows.push("value", value);
+        rows.push(COLUMN, value);
         rows.finish();
         Ok(())
     }

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use weir_engine::config::item::{Parsed, Section};
 use weir_engine::units::{KIB, MIB};
@@ -16,7 +17,7 @@ use crate::link::net::Backoff;
 use crate::link::sending::packer::{Packer, Route};
 use crate::link::sending::{has_work, note_accepted, rests_until};
 use crate::link::wiring::{SINK_KEYS, Sink, Wiring};
-use crate::link::{Link, LinkContext, LinkKind, Task};
+use crate::link::{Link, LinkContext, LinkKind, Task, expiry};
 
 pub(super) const CONNECTOR: Connector = Connector {
     shared_table: None,
@@ -40,6 +41,7 @@ struct FileTarget {
     /// How many rotated files stay.
     keep: u32,
     encoding: Encoding,
+    expires: Option<Duration>,
 }
 
 fn read(tables: &Tables, context: &mut Context, wiring: &mut Wiring) -> Parsed<()> {
@@ -52,7 +54,8 @@ fn read(tables: &Tables, context: &mut Context, wiring: &mut Wiring) -> Parsed<(
         }
         let address =
             target.path.as_ref().map_or("standard output".into(), |path| path.display().to_string());
-        wiring.sinks.push(Sink { uses_network: false, ..Sink::read(section, address, context)? });
+        let sink = Sink::read_encoded(section, address, &target.encoding, context)?;
+        wiring.sinks.push(Sink { uses_network: false, ..sink });
         wiring.links.push(target.clone());
         earlier.push(target);
     }
@@ -72,6 +75,7 @@ fn read_target(section: &Section, context: &Context) -> Parsed<FileTarget> {
         max_bytes: section.or("max_size", 64 * MIB, |item| item.size(KIB..=u64::MAX))?,
         keep: section.or("keep", 4, |item| item.integer(0..=1000))?,
         encoding: Encoding::read(section, 320 * KIB)?,
+        expires: expiry::read(section)?,
     })
 }
 
@@ -98,7 +102,7 @@ async fn run(target: Arc<FileTarget>, mut context: LinkContext) {
     let mut feed = context.only_feed();
     let stop = context.stop_sending;
     let reporter = context.reporters.add(LinkKind::Sink, &target.name);
-    let mut packer = Packer::new(&target.gateway, &feed, &target.encoding, &reporter);
+    let mut packer = Packer::new(&target.gateway, &feed, &target.encoding, target.expires, &reporter);
     let mut backoff = Backoff::default();
     // Says at once whether the file can be written, not just at the first row.
     write(&target, Vec::new()).await.map_or_else(|cause| reporter.down(cause), |()| reporter.up());
@@ -112,7 +116,7 @@ async fn run(target: Arc<FileTarget>, mut context: LinkContext) {
             last = Some(position);
             for message in &packer.messages {
                 chunk.extend_from_slice(&message.draft.body);
-                if target.encoding.encoder.is_text() && !chunk.ends_with(b"\n") {
+                if target.encoding.encoder.is_text() && !message.draft.body.ends_with(b"\n") {
                     chunk.push(b'\n');
                 }
                 rows += message.draft.rows;

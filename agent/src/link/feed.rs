@@ -28,6 +28,8 @@ struct State {
     wanted: u64,
     /// The position after the last committed row.
     end: u64,
+    /// What `end` was when the sink started.
+    first_end: Option<u64>,
     accepted: u64,
     /// The pipeline has been woken for `accepted`, and has not stored it yet.
     accepted_is_known: bool,
@@ -139,6 +141,12 @@ impl Feed {
         lock(&self.shared.state).end
     }
 
+    /// Rows before this position were committed before the sink started.
+    pub fn inherited_before(&self) -> u64 {
+        // Until the store has been read, any row may be an old one.
+        lock(&self.shared.state).first_end.unwrap_or(u64::MAX)
+    }
+
     /// Whether the wall clock was synchronised at the pipeline's last turn.
     pub fn is_clock_synced(&self) -> bool {
         lock(&self.shared.state).is_clock_synced
@@ -202,6 +210,7 @@ impl FeedControl {
         state.accepted = state.accepted.max(stored.start);
         state.wanted = state.wanted.max(stored.start);
         state.end = end;
+        state.first_end.get_or_insert(end);
         // What has been counted as dropped should not be sent after all.
         while state.loaded.front().is_some_and(|chunk| chunk.end <= stored.start) {
             state.loaded_bytes -= state.loaded.pop_front().map_or(0, |chunk| chunk.bytes.len());

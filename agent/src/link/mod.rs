@@ -4,6 +4,7 @@
 //! blocks on a thread of its own. LinkInput reaches it through the [`InputQueue`], rows come back through a
 //! [`Feed`] for each sink, and a link tells how it is doing through a [`Reporter`].
 
+pub mod expiry;
 mod feed;
 mod input_queue;
 pub mod net;

@@ -8,12 +8,12 @@ use weir_engine::diagnostic::Located;
 use weir_engine::plan::spec::SourceSpec;
 use weir_engine::value::Row;
 
-use super::{Link, Message};
-use crate::codecs::Decoder;
+use super::{Link, Message, expiry};
+use crate::codecs::{Decoder, Encoding};
 use crate::config::Context;
 
 /// The keys that every sink has.
-pub const SINK_KEYS: &[&str] = &["type", "from", "max_delay"];
+pub const SINK_KEYS: &[&str] = &["type", "from", "max_delay", "expires"];
 
 #[derive(Default)]
 pub struct Wiring {
@@ -85,6 +85,8 @@ pub struct Subscription {
     pub broker: String,
     /// How many messages the broker leaves unacknowledged, if this source's wait for a commit.
     pub window: Option<u16>,
+    /// The broker may deliver a message long after it was published: queued in a session, or retained.
+    pub may_come_late: bool,
     pub max_message_bytes: usize,
     pub topics: Arc<dyn Topics>,
     pub decoder: Arc<dyn Decoder>,
@@ -108,6 +110,8 @@ pub struct Sink {
     pub from: Vec<Located<String>>,
     /// How long one of its rows may wait for a commit.
     pub max_delay: Duration,
+    /// The age at which it gives a row up. The place is that of the key, or of the sink for a default.
+    pub expires: Option<Located<Duration>>,
     /// A dead uplink stops every sink that uses the network, and they fill one outbox.
     pub uses_network: bool,
     /// Set if its rows stay in the store, with no queue and no link.
@@ -127,7 +131,9 @@ pub struct History {
 impl Sink {
     /// Reads [`SINK_KEYS`], for a sink that sends over the network.
     pub fn read(section: &Section, address: String, context: &Context) -> Parsed<Sink> {
+        let place = section.get("expires").map_or(&section.item.key_place, |item| &item.place);
         Ok(Sink {
+            expires: expiry::read(section)?.map(|value| Located { value, place: place.clone() }),
             from: section.need("from")?.nonempty_list(Item::located)?,
             name: section.item.name()?,
             kind: section.need("type")?.word().to_lowercase(),
@@ -137,5 +143,19 @@ impl Sink {
             history: None,
             columns: Vec::new(),
         })
+    }
+
+    /// Like [`Sink::read`], for a sink that has a `format`.
+    pub fn read_encoded(
+        section: &Section,
+        address: String,
+        encoding: &Encoding,
+        context: &Context,
+    ) -> Parsed<Sink> {
+        let mut sink = Sink::read(section, address, context)?;
+        if let Some(column) = encoding.encoder.sole_column() {
+            sink.columns.push(Located { value: column.into(), place: section.need("format")?.place.clone() });
+        }
+        Ok(sink)
     }
 }

@@ -70,13 +70,13 @@ const COUNTERS: &[(&str, Meaning)] = &[
     ("writes_expired", Lasting("values were not written in time")),
     ("requests", Harmless),
     ("requests_refused", Harmless),
-    ("rows_too_old", Passing("were not served")),
     ("values_refused", Passing("could not be served")),
     ("connections_evicted", Passing("were closed")),
     ("bad_requests", Passing("were not understood")),
     // Sinks.
     ("rows_sent", Harmless),
     ("set_aside", InField),
+    ("expired", Passing("rows were older than `expires`, or of an unknown age")),
     ("denied", InField),
     ("batches_split", Harmless),
     // A broker that passes rows to a rule engine or a database says this of every one.

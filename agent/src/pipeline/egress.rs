@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
+use std::time::Duration;
 
 use weir_engine::json;
 use weir_engine::report::{StreamId, StreamKind};
@@ -13,10 +14,11 @@ use weir_engine::value::{Row, Text};
 use super::row_size;
 use super::schedule::Schedule;
 use crate::budget::ceiling::max_row_bytes;
+use crate::link::expiry::{Expiry, Moment, RowTime};
 use crate::observe::Taps;
 use crate::rate_limit::{RateLimit, TokenBucket};
 use crate::setup::{Setup, milliseconds};
-use crate::store::{self, NewRow, Store};
+use crate::store::{self, NewRow, Retention, Store};
 
 const TROUBLE_LINES: RateLimit = RateLimit { burst: 1, period_ms: 60_000 };
 
@@ -27,6 +29,9 @@ pub struct StreamActivity {
     pub troubled_at: Option<i64>,
     /// Rows too large for the outbox.
     pub oversized: u64,
+    /// Rows that its history sink left out as older than `expires`, and when that last happened.
+    pub expired: u64,
+    pub expired_at: i64,
     trouble_lines: TokenBucket,
 }
 
@@ -35,9 +40,26 @@ pub struct StreamOutput {
     kind: StreamKind,
     /// The shortest `max_delay` of its sinks, if it has any.
     max_delay_ms: Option<i64>,
+    /// The index of its history sink, if that has an `expires`. Other sinks judge rows as they send them.
+    pub history_expires: Option<(usize, Duration)>,
     /// Its subscriber shows this stream's rows to watchers, with the columns that no reader uses.
     pub is_shown_whole: bool,
     pub activity: StreamActivity,
+}
+
+impl StreamOutput {
+    /// The history sink for which a new row is too old, if any. The row is counted.
+    fn expired_for(&mut self, stamp: Stamp, now: Now) -> Option<usize> {
+        let (sink, expires) = self.history_expires?;
+        let moment = Moment { wall_ms: now.wall_ms, monotonic_ms: now.monotonic_ms };
+        let time = RowTime { ts: stamp.ms, is_unsynced: stamp.unsynced, is_inherited: false };
+        if Expiry::of_new_rows(expires, moment, now.synced).deadline_ms(time).is_some() {
+            return None;
+        }
+        self.activity.expired += 1;
+        self.activity.expired_at = now.wall_ms;
+        Some(sink)
+    }
 }
 
 pub struct Egress {
@@ -76,6 +98,7 @@ impl Egress {
             name: stream.name.clone(),
             kind: stream.kind,
             max_delay_ms: None,
+            history_expires: None,
             is_shown_whole: false,
             activity: tallies.remove(&stream.name).unwrap_or_default(),
         }));
@@ -84,6 +107,11 @@ impl Egress {
                 let shortest = self.streams[stream].max_delay_ms.get_or_insert(i64::MAX);
                 *shortest = milliseconds(sink.max_delay).min(*shortest);
             }
+        }
+        for (output, destinations) in self.streams.iter_mut().zip(setup.arrangement().streams) {
+            let Some(Retention { sink, .. }) = destinations.history else { continue };
+            let expires = setup.wiring.sinks[sink].expires.as_ref();
+            output.history_expires = expires.map(|expires| (sink, expires.value));
         }
         self.taps.set_streams(self.streams.iter().map(|output| output.name.as_str()));
         self.schedule.interval_ms = milliseconds(setup.config.agent.commit_interval);
@@ -124,7 +152,9 @@ impl Egress {
         self.schedule.row(self.now.monotonic_ms, max_delay_ms, self.json.len());
         let values = str::from_utf8(&self.json).expect("JSON is UTF-8");
         let now = self.now;
-        let except = self.subject.filter(|_| self.streams[stream].kind == StreamKind::Events);
+        let output = &mut self.streams[stream];
+        let subject = self.subject.filter(|_| output.kind == StreamKind::Events);
+        let except = subject.or_else(|| output.expired_for(stamp, now));
         self.error = store
             .append(NewRow { stream, ts: stamp.ms, unsynced: stamp.unsynced, values, now, except })
             .err();

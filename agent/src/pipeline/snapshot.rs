@@ -20,6 +20,7 @@ use crate::setup::milliseconds;
 
 /// The counters of a sink that have fields of their own in the status.
 const SENT: &str = "rows_sent";
+const EXPIRED: &str = "expired";
 const SET_ASIDE: &str = "set_aside";
 
 fn counters<'a>(all: impl IntoIterator<Item = (&'a str, u64)>) -> Counters {
@@ -215,6 +216,10 @@ impl Pipeline {
             status.sent = delivery.kept;
             status.counters =
                 counters([("rows_kept", rows), ("bytes_kept", bytes), ("rows_expired", delivery.expired)]);
+            if let Some(trouble) = self.expired_for_history(index) {
+                status.counters.insert(EXPIRED.into(), trouble.count);
+                status.health.troubles.insert(EXPIRED.into(), trouble);
+            }
             return status;
         }
         if let Some(link) = links.iter().find(|link| link.kind == LinkKind::Sink && link.name == sink.name) {
@@ -235,6 +240,17 @@ impl Pipeline {
             status.outage_hours_left = (rate >= 1.0).then(|| store.outbox_room_bytes() as f64 / rate);
         }
         status
+    }
+
+    fn expired_for_history(&self, index: usize) -> Option<Trouble> {
+        let outputs = self.out.streams.iter();
+        let own = outputs.filter(|output| output.history_expires.is_some_and(|(sink, _)| sink == index));
+        let expired = own.map(|output| &output.activity).filter(|activity| activity.expired > 0);
+        Some(Trouble {
+            at: expired.clone().map(|activity| activity.expired_at).max()?,
+            count: expired.map(|activity| activity.expired).sum(),
+            detail: None,
+        })
     }
 
     /// A dead uplink stops every sink that uses the network, and they fill one outbox.

@@ -6,6 +6,7 @@ use sha2::Digest;
 
 use super::text::{count, text_of};
 use super::{Fault, Outcome, Scratch};
+use crate::number_types::{Coding, NumberType};
 use crate::value::{Number, Value};
 
 fn hex_text(bytes: &[u8], scratch: &Scratch) -> Outcome {
@@ -54,30 +55,6 @@ pub fn from_base64(values: &[Value], scratch: &Scratch) -> Outcome {
     hex_text(&base64_bytes(&values[0], scratch)?, scratch)
 }
 
-#[derive(Clone, Copy)]
-enum Coding {
-    Unsigned,
-    Signed,
-    Float,
-    Bcd,
-}
-
-/// The numeric types of a register map, each with its length in bytes.
-const TYPES: [(Coding, usize, &str); 12] = [
-    (Coding::Unsigned, 1, "u8 uint8 byte"),
-    (Coding::Unsigned, 2, "u16 uint16 uint word ushort unsigned16 enum16 bitfield16 acc16"),
-    (Coding::Unsigned, 4, "u32 uint32 udint dword ulong unsigned32 enum32 bitfield32 acc32"),
-    (Coding::Unsigned, 8, "u64 uint64 ulint qword unsigned64 acc64"),
-    (Coding::Signed, 1, "i8 s8 int8"),
-    (Coding::Signed, 2, "i16 s16 int16 sint16 int short signed16 sunssf"),
-    (Coding::Signed, 4, "i32 s32 int32 sint32 dint long signed32"),
-    (Coding::Signed, 8, "i64 s64 int64 sint64 lint signed64"),
-    (Coding::Float, 4, "f32 float float32 real single"),
-    (Coding::Float, 8, "f64 double float64 lreal"),
-    (Coding::Bcd, 2, "bcd16 bcd"),
-    (Coding::Bcd, 4, "bcd32"),
-];
-
 /// How a number lies in its bytes.
 pub struct Packing {
     coding: Coding,
@@ -91,8 +68,7 @@ impl Packing {
         let word = smol_str::StrExt::to_ascii_lowercase_smolstr(name.need_text()?);
         for ending in ["", "be", "le", "sw", "sb"] {
             let Some(stem) = word.strip_suffix(ending) else { continue };
-            let found = TYPES.iter().find(|(.., names)| names.split(' ').any(|known| known == stem));
-            if let Some(&(coding, bytes, _)) = found {
+            if let Some(NumberType { coding, bytes }) = NumberType::named(stem) {
                 return Ok(Packing {
                     coding,
                     bytes,

@@ -16,6 +16,8 @@ const NANOSECONDS_IN_A_MILLISECOND: i64 = 1_000_000;
 
 #[derive(Debug, PartialEq)]
 struct InfluxEncoder {
+    /// `None` stands for each row's stream.
+    measurement: Option<String>,
     /// The columns that are tags.
     tags: Vec<String>,
     /// The columns that are integer fields.
@@ -24,12 +26,24 @@ struct InfluxEncoder {
 
 pub fn read_encoder(section: &Section) -> Parsed<Arc<dyn Encoder>> {
     let columns = |key| section.or(key, Vec::new(), |item| item.list(Item::nonempty_text));
-    Ok(Arc::new(InfluxEncoder { tags: columns("tags")?, integers: columns("integers")? }))
+    Ok(Arc::new(InfluxEncoder {
+        measurement: section.optional("measurement", read_measurement)?,
+        tags: columns("tags")?,
+        integers: columns("integers")?,
+    }))
+}
+
+fn read_measurement(item: &Item) -> Parsed<String> {
+    let name = item.nonempty_text()?;
+    if name.starts_with('#') {
+        return Err(item.wrong("without a `#` at its start, which would make each line a comment"));
+    }
+    Ok(name)
 }
 
 impl Encoder for InfluxEncoder {
     fn write(&self, origin: &Origin, record: &Record, draft: &mut Draft) -> Result<(), Unfit> {
-        write(&origin.gateway, record, &self.tags, &self.integers, &mut draft.body)
+        write(self, &origin.gateway, record, &mut draft.body)
     }
 
     fn content_type(&self) -> &'static str {
@@ -48,17 +62,12 @@ impl Encoder for InfluxEncoder {
 
 /// Numbers are floats unless `integers` names their column: InfluxDB fixes a field's type at its
 /// first value, and would refuse 21.5 after a sensor's 21.
-fn write(
-    gateway: &str,
-    record: &Record,
-    tags: &[String],
-    integers: &[String],
-    out: &mut Vec<u8>,
-) -> Result<(), Unfit> {
+fn write(encoder: &InfluxEncoder, gateway: &str, record: &Record, out: &mut Vec<u8>) -> Result<(), Unfit> {
+    let InfluxEncoder { measurement, tags, integers } = encoder;
     let nanoseconds =
         point_time(record).ok_or(Unfit::Unwritable("its time is beyond what InfluxDB holds"))?;
     let mut fields = Vec::new();
-    escape(record.stream, ", ", out);
+    escape(measurement.as_deref().unwrap_or(record.stream), ", ", out);
     if !tags.iter().any(|tag| tag == "gateway") {
         out.extend_from_slice(b",gateway=");
         escape(gateway, ",= ", out);
@@ -141,8 +150,9 @@ mod tests {
 
     fn line(values: &str) -> Result<String, Unfit> {
         let mut out = Vec::new();
-        write("g w", &record(values), &["tag".into()], &["n".into()], &mut out)
-            .map(|()| String::from_utf8(out).unwrap())
+        let encoder =
+            InfluxEncoder { measurement: None, tags: vec!["tag".into()], integers: vec!["n".into()] };
+        write(&encoder, "g w", &record(values), &mut out).map(|()| String::from_utf8(out).unwrap())
     }
 
     #[test]

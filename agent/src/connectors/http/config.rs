@@ -9,6 +9,7 @@ use weir_engine::units::KIB;
 use crate::codecs::{ENCODING_KEYS, Encoding};
 use crate::config::Context;
 use crate::connectors::{Connector, Tables, Type};
+use crate::link::expiry;
 use crate::link::peer::{self, Host, LOGIN_KEYS, Login, RATE_KEYS, Rate, Secret, TLS_KEYS, Tls};
 use crate::link::wiring::{SINK_KEYS, Sink, Wiring};
 
@@ -38,6 +39,7 @@ pub struct HttpTarget {
     pub timeout: Duration,
     pub rate: Rate,
     pub encoding: Encoding,
+    pub expires: Option<Duration>,
 }
 
 fn read(tables: &Tables, context: &mut Context, wiring: &mut Wiring) -> Parsed<()> {
@@ -45,7 +47,8 @@ fn read(tables: &Tables, context: &mut Context, wiring: &mut Wiring) -> Parsed<(
         let target = read_target(section, context)?;
         let scheme = if target.tls.is_some() { "https" } else { "http" };
         // The path may hold a token, so it is left out.
-        wiring.sinks.push(Sink::read(section, format!("{scheme}://{}", target.host), context)?);
+        let address = format!("{scheme}://{}", target.host);
+        wiring.sinks.push(Sink::read_encoded(section, address, &target.encoding, context)?);
         wiring.links.push(Arc::new(target));
     }
     Ok(())
@@ -78,6 +81,7 @@ fn read_target(section: &Section, context: &mut Context) -> Parsed<HttpTarget> {
         timeout: section.or("timeout", Duration::from_secs(30), Item::period)?,
         rate: peer::read_rate(section)?,
         encoding: Encoding::read(section, 256 * KIB)?,
+        expires: expiry::read(section)?,
     })
 }
 

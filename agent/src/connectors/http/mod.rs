@@ -95,7 +95,7 @@ async fn run(target: Arc<HttpTarget>, mut context: LinkContext) {
     let stop = context.stop_sending;
     let reporter = context.reporters.add(LinkKind::Sink, &target.name);
     let mut sink = HttpSink {
-        packer: Packer::new(&target.gateway, &feed, &target.encoding, &reporter),
+        packer: Packer::new(&target.gateway, &feed, &target.encoding, target.expires, &reporter),
         triage: Triage::new(&reporter),
         client: Client::new(&target),
         pacer: Pacer::new(target.rate),

@@ -6,12 +6,11 @@ use tokio::select;
 use tokio::time::Instant;
 
 use super::config::Bus;
-use super::output::expiry;
 use super::output::writers::Writers;
 use super::request::Block;
 use super::{Client, Fault, Pace};
-use crate::link::Reporter;
 use crate::link::net::sleep_until;
+use crate::link::{Reporter, expiry};
 
 pub struct Master<'a> {
     pub client: Client<'a>,

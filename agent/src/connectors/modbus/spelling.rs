@@ -2,6 +2,7 @@
 
 use weir_engine::config::item::{Item, Parsed};
 use weir_engine::diagnostic::abridged;
+use weir_engine::number_types::{Coding, NumberType};
 
 use super::field::{Kind, Order, Table};
 
@@ -12,29 +13,26 @@ pub const ORDERS: [(&str, Order); 4] = [
     ("DCBA", Order { reverse_words: true, swap_bytes: true }),
 ];
 
-/// Each type under its own name first.
-const KINDS: &[(&[&str], Kind)] = &[
-    (
-        &["u16", "uint16", "uint", "word", "ushort", "unsigned16", "enum16", "bitfield16", "acc16"],
-        Kind::Unsigned { words: 1 },
-    ),
-    (&["i16", "s16", "int16", "sint16", "int", "short", "signed16", "sunssf"], Kind::Signed { words: 1 }),
-    (
-        &["u32", "uint32", "udint", "dword", "ulong", "unsigned32", "enum32", "bitfield32", "acc32"],
-        Kind::Unsigned { words: 2 },
-    ),
-    (&["i32", "s32", "int32", "sint32", "dint", "long", "signed32"], Kind::Signed { words: 2 }),
-    (&["u64", "uint64", "ulint", "qword", "unsigned64", "acc64"], Kind::Unsigned { words: 4 }),
-    (&["i64", "s64", "int64", "sint64", "lint", "signed64"], Kind::Signed { words: 4 }),
-    (&["u8", "uint8", "byte"], Kind::Byte { signed: false }),
-    (&["i8", "s8", "int8"], Kind::Byte { signed: true }),
-    (&["f32", "float", "float32", "real", "single"], Kind::Float { words: 2 }),
-    (&["f64", "double", "float64", "lreal"], Kind::Float { words: 4 }),
-    (&["bcd16", "bcd"], Kind::Bcd { words: 1 }),
-    (&["bcd32"], Kind::Bcd { words: 2 }),
+/// The types that are no numbers, each under its own name first.
+const OTHER_KINDS: &[(&[&str], Kind)] = &[
     (&["string", "str", "text", "ascii"], Kind::Text { words: 0 }),
     (&["bit", "bool", "boolean"], Kind::Bit(0)),
 ];
+
+fn kind_named(name: &str) -> Option<Kind> {
+    let Some(NumberType { coding, bytes }) = NumberType::named(name) else {
+        return OTHER_KINDS.iter().find(|(names, _)| names.contains(&name)).map(|(_, kind)| *kind);
+    };
+    let words = (bytes / 2) as u8;
+    Some(match coding {
+        Coding::Unsigned if bytes == 1 => Kind::Byte { signed: false },
+        Coding::Signed if bytes == 1 => Kind::Byte { signed: true },
+        Coding::Unsigned => Kind::Unsigned { words },
+        Coding::Signed => Kind::Signed { words },
+        Coding::Float => Kind::Float { words },
+        Coding::Bcd => Kind::Bcd { words },
+    })
+}
 
 /// Lower case, with only the letters and digits.
 pub fn squeezed(text: &str) -> String {
@@ -80,13 +78,12 @@ pub fn order(item: &Item) -> Parsed<Order> {
 /// no words.
 pub fn kind(item: &Item) -> Parsed<(Kind, Option<Order>)> {
     let text = squeezed(item.word());
-    let named = |text: &str| KINDS.iter().find(|(names, _)| names.contains(&text)).map(|(_, kind)| *kind);
     let sized = || Some(Kind::Text { words: text.strip_prefix("string")?.parse().ok()? });
-    if let Some(kind) = named(&text).or_else(sized) {
+    if let Some(kind) = kind_named(&text).or_else(sized) {
         return Ok((kind, None));
     }
     for (ending, (_, order)) in ["be", "sw", "sb", "le"].into_iter().zip(ORDERS) {
-        match text.strip_suffix(ending).and_then(named) {
+        match text.strip_suffix(ending).and_then(kind_named) {
             Some(Kind::Text { words }) if ending == "le" => {
                 return Ok((Kind::Text { words }, Some(ORDERS[2].1)));
             }
@@ -94,7 +91,8 @@ pub fn kind(item: &Item) -> Parsed<(Kind, Option<Order>)> {
             None => {}
         }
     }
-    let names: Vec<&str> = KINDS.iter().map(|(names, _)| names[0]).collect();
+    let names: Vec<&str> =
+        NumberType::own_names().chain(OTHER_KINDS.iter().map(|(names, _)| names[0])).collect();
     let error = item.place.error(format!("unknown type `{}`", abridged(item.word(), 64)));
     Err(error.help(format!("the types are {}", names.join(", "))))
 }

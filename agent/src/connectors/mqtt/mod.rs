@@ -51,8 +51,8 @@ fn read(tables: &Tables, context: &mut Context, wiring: &mut Wiring) -> Parsed<(
     }
     for section in &tables.sinks {
         let output = &mut outputs[broker_of(section)?];
-        let sink = Sink::read(section, output.broker.address(), context)?;
         let target = MqttTarget::read(section, context)?;
+        let sink = Sink::read_encoded(section, output.broker.address(), &target.encoding, context)?;
         for input in inputs.iter().filter(|input| input.broker.host == output.broker.host) {
             refuse_feedback(section, &sink, &target, input)?;
         }

@@ -1,6 +1,7 @@
 //! Where rows go. A sink reads its own feed at its own pace, and a row leaves the outbox only once
 //! the receiver has it, or the sink has set it aside and counted it.
 
+pub mod omissions;
 pub mod pacer;
 pub mod packer;
 pub mod triage;

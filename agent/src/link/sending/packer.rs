@@ -1,8 +1,12 @@
 //! Packs a feed's rows into messages within a sink's limits.
 
+use std::time::Duration;
+
 use super::MAX_TOPIC_BYTES;
+use super::omissions::{Omission, Omissions, TOO_LARGE};
 use crate::codecs::envelope::Origin;
-use crate::codecs::{Draft, Encoding, Unfit};
+use crate::codecs::{Draft, Encoding, Flattener, Unfit};
+use crate::link::expiry::{self, Expiry, NEVER_MS};
 use crate::link::{Feed, Reporter};
 use crate::record::Record;
 
@@ -40,12 +44,30 @@ pub struct Packer {
     pub messages: Vec<Packed>,
     spare: Option<Packed>,
     topic: String,
-    /// Rows before this have been counted if they were set aside, so a rewind does not count them again.
-    judged: u64,
+    /// When the first row of `messages` expires.
+    deadline_ms: i64,
+    expires: Option<Duration>,
+    flattener: Option<Flattener>,
+    omissions: Omissions,
+}
+
+/// What became of a row that was offered to the messages.
+enum Placing {
+    /// Its message now has so many rows.
+    Added(usize),
+    Passed,
+    NoRoom,
+    Omitted(Omission),
 }
 
 impl Packer {
-    pub fn new(gateway: &str, feed: &Feed, encoding: &Encoding, reporter: &Reporter) -> Packer {
+    pub fn new(
+        gateway: &str,
+        feed: &Feed,
+        encoding: &Encoding,
+        expires: Option<Duration>,
+        reporter: &Reporter,
+    ) -> Packer {
         reporter.count("rows_sent", 0);
         reporter.count("set_aside", 0);
         Packer {
@@ -58,7 +80,10 @@ impl Packer {
             messages: Vec::new(),
             spare: None,
             topic: String::new(),
-            judged: 0,
+            deadline_ms: NEVER_MS,
+            expires,
+            flattener: encoding.flattens.then(|| Flattener::new(encoding.max_message_bytes)),
+            omissions: Omissions::new(reporter),
         }
     }
 
@@ -66,7 +91,14 @@ impl Packer {
     pub fn memory_bytes(encoding: &Encoding) -> u64 {
         let open_messages = encoding.batch_rows().min(MAX_OPEN_MESSAGES);
         let format_bytes = encoding.encoder.memory_bytes(encoding.max_message_bytes, open_messages);
-        (format_bytes + MAX_TOPIC_BYTES * open_messages) as u64
+        let flat_bytes =
+            if encoding.flattens { Flattener::memory_bytes(encoding.max_message_bytes) } else { 0 };
+        (format_bytes + flat_bytes + MAX_TOPIC_BYTES * open_messages) as u64
+    }
+
+    /// A row of `messages` has expired since it was packed.
+    pub fn is_stale(&self) -> bool {
+        self.deadline_ms != NEVER_MS && self.deadline_ms <= expiry::now().monotonic_ms
     }
 
     /// The receiver refused a message of `rows` rows. Halving finds the size that fits, or the one
@@ -100,27 +132,23 @@ impl Packer {
         mut route: impl FnMut(u64, &Record, &mut String) -> Route,
     ) -> Option<u64> {
         self.clear();
+        let expiry = Expiry::of_feed(self.expires, feed, expiry::now());
         let mut last = None;
         let mut passed = 0;
         while let Some((position, record)) = feed.peek().await {
-            self.topic.clear();
-            let outcome = match route(position, &record, &mut self.topic) {
-                Route::Send => self.add(&record).map(Some),
-                Route::Pass => Ok(None),
-                Route::SetAside(cause) => Err(Unfit::Unwritable(cause)),
-            };
-            let rows = match outcome {
-                Ok(rows) => rows,
-                Err(Unfit::Full) if !self.messages.is_empty() => break,
-                Err(unfit) => {
-                    self.set_aside(position, &record, unfit);
-                    None
+            let mut rows = 0;
+            match self.offer(position, &record, &expiry, &mut route) {
+                Placing::NoRoom => break,
+                Placing::Added(total) => rows = total,
+                Placing::Passed => passed += 1,
+                Placing::Omitted(omission) => {
+                    self.omissions.count(position, &record, omission);
+                    passed += 1;
                 }
-            };
+            }
             feed.advance();
             last = Some(position);
-            passed += usize::from(rows.is_none());
-            if rows.is_some_and(|rows| rows >= self.max_rows) || passed >= MAX_PASSED_ROWS {
+            if rows >= self.max_rows || passed >= MAX_PASSED_ROWS {
                 break;
             }
         }
@@ -135,22 +163,67 @@ impl Packer {
         route: impl FnOnce(u64, &Record, &mut String) -> Route,
     ) -> Option<u64> {
         self.clear();
+        let expiry = Expiry::of_feed(self.expires, feed, expiry::now());
         let (position, record) = feed.peek().await?;
-        self.topic.clear();
-        if let Route::Send = route(position, &record, &mut self.topic) {
-            let _unfit = self.add(&record);
-        }
+        self.offer(position, &record, &expiry, route);
         self.finish();
         Some(position)
     }
 
     fn clear(&mut self) {
         self.spare = self.messages.drain(..).next().or(self.spare.take());
+        self.deadline_ms = NEVER_MS;
     }
 
     fn finish(&mut self) {
         for message in &mut self.messages {
             message.draft.finish(&self.encoding);
+        }
+    }
+
+    fn offer(
+        &mut self,
+        position: u64,
+        record: &Record,
+        expiry: &Expiry,
+        route: impl FnOnce(u64, &Record, &mut String) -> Route,
+    ) -> Placing {
+        let Some(mut flattener) = self.flattener.take() else {
+            return self.place(position, record, expiry, route);
+        };
+        // Before the route, whose topic may name one of the new columns.
+        let placing = match flattener.flatten(record.values) {
+            Some(values) => self.place(position, &Record { values, ..*record }, expiry, route),
+            None => Placing::Omitted(Omission::SetAside(TOO_LARGE)),
+        };
+        self.flattener = Some(flattener);
+        placing
+    }
+
+    fn place(
+        &mut self,
+        position: u64,
+        record: &Record,
+        expiry: &Expiry,
+        route: impl FnOnce(u64, &Record, &mut String) -> Route,
+    ) -> Placing {
+        self.topic.clear();
+        match route(position, record, &mut self.topic) {
+            Route::Send => {}
+            Route::Pass => return Placing::Passed,
+            Route::SetAside(cause) => return Placing::Omitted(Omission::SetAside(cause)),
+        }
+        let Some(deadline_ms) = expiry.row_deadline_ms(position, record) else {
+            return Placing::Omitted(Omission::Expired);
+        };
+        match self.add(record) {
+            Ok(rows) => {
+                self.deadline_ms = self.deadline_ms.min(deadline_ms);
+                Placing::Added(rows)
+            }
+            Err(Unfit::Full) if !self.messages.is_empty() => Placing::NoRoom,
+            Err(Unfit::Full) => Placing::Omitted(Omission::SetAside(TOO_LARGE)),
+            Err(Unfit::Unwritable(cause)) => Placing::Omitted(Omission::SetAside(cause)),
         }
     }
 
@@ -172,20 +245,5 @@ impl Packer {
         let rows = message.draft.add(&self.encoding, &self.origin, record, room)?;
         self.messages.push(message);
         Ok(rows)
-    }
-
-    fn set_aside(&mut self, position: u64, record: &Record, unfit: Unfit) {
-        let cause = match unfit {
-            Unfit::Full => "it is larger than a message may be (`max_message`, or the receiver's limit)",
-            Unfit::Unwritable(cause) => cause,
-        };
-        if position >= self.judged {
-            self.judged = position + 1;
-            self.reporter.problem(
-                "set_aside",
-                1,
-                format_args!("set aside row {} of {}: {cause}", record.seq, record.stream),
-            );
-        }
     }
 }

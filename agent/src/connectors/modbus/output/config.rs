@@ -16,10 +16,10 @@ use crate::connectors::modbus::config::{Bus, Port};
 use crate::connectors::modbus::field::{self, Defaults, Field, Kind, Table};
 use crate::connectors::modbus::request::{Write, WriteFunction};
 use crate::connectors::modbus::units::{List, Unit};
-use crate::link::DeviceWrite;
 use crate::link::wiring::{Sink, Wiring};
+use crate::link::{DeviceWrite, expiry};
 
-pub const FIELDS_KEYS: &[&str] = &["fields", "table", "order", "addressing", "expires"];
+pub const FIELDS_KEYS: &[&str] = &["fields", "table", "order", "addressing"];
 pub const WRITE_KEYS: &[&str] = &["bus", "unit", "units", "function", "timeout", "pause"];
 pub const SERVER_KEYS: &[&str] = &["listen", "max_connections"];
 const LIMIT_KEYS: &[&str] = &["min", "max"];
@@ -152,12 +152,13 @@ pub(in crate::connectors::modbus) fn read_write_sink(
     }
     let functions = [("15", WriteFunction::Coils), ("16", WriteFunction::Registers)];
     let forced = section.or("function", Vec::new(), |item| item.list(|item| item.choice(&functions)))?;
-    let expires = section.or("expires", DEFAULT_EXPIRES, Item::period)?;
     let address = match &units[..] {
         [unit] => format!("unit {} on bus {}", unit.id, bus.name),
         _ => format!("{} units on bus {}", units.len(), bus.name),
     };
     let mut sink = read_sink(section, address, context)?;
+    let usual = Located { value: DEFAULT_EXPIRES, place: section.item.key_place.clone() };
+    let expires = sink.expires.get_or_insert(usual).value;
     sink.max_delay = section.or("max_delay", DEFAULT_MAX_DELAY, Item::duration)?;
     if let Some(item) = section.get("units") {
         sink.columns.push(Located { value: "device".into(), place: item.key_place.clone() });
@@ -197,7 +198,7 @@ pub(in crate::connectors::modbus) fn read_server(
         name: sink.name.clone(),
         listen,
         registers: read_registers(section, &[])?,
-        expires: section.optional("expires", Item::period)?,
+        expires: expiry::read(section)?,
         max_connections: section.or("max_connections", 16, |item| item.integer(1..=256))?,
     });
     wiring.sinks.push(sink);

@@ -1,9 +1,9 @@
 //! Rows that go out as Modbus: written to devices, or served to another master.
 
 pub mod config;
-pub mod expiry;
 mod image;
 pub mod queue;
 mod register;
+pub mod served;
 mod server;
 pub mod writers;

@@ -143,7 +143,7 @@ impl<'a> Queue<'a> {
     }
 
     /// Whether a row is from before this queue's start.
-    pub fn is_inherited(&self, position: u64) -> bool {
+    fn is_inherited(&self, position: u64) -> bool {
         position < self.inherited_before
     }
 

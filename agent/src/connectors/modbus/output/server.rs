@@ -3,7 +3,7 @@
 //! tokio-modbus's server spawns a task for each connection, and can neither count nor end them. A PLC
 //! that restarts leaves its old connection open, so here the one that has been silent longest makes room.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
@@ -17,12 +17,11 @@ use tokio::time::{Instant, sleep_until};
 use weir_engine::units::KIB;
 
 use super::config::Server;
-use super::expiry::{self, Circumstances};
-use super::image::Image;
+use super::served::Served;
 use crate::connectors::modbus::tcp::{HEADER_BYTES, LENGTH_END, MAX_FRAME_BYTES};
 use crate::link::net::{self, Backoff};
 use crate::link::sending::has_work;
-use crate::link::{Feed, Link, LinkContext, LinkKind, Reporter, SavedRecord, Task};
+use crate::link::{Link, LinkContext, LinkKind, Reporter, Task, expiry};
 
 impl Link for Server {
     fn name(&self) -> String {
@@ -45,11 +44,8 @@ impl Link for Server {
 
 struct Running<'a> {
     server: &'a Server,
-    image: RefCell<Image<'a>>,
-    saved: SavedRecord,
+    served: Served<'a>,
     reporter: Reporter,
-    /// Rows before this position are from before a restart.
-    inherited_before: u64,
 }
 
 struct Connection<'a> {
@@ -61,29 +57,12 @@ async fn run(server: Arc<Server>, mut context: LinkContext) {
     let mut feed = context.only_feed();
     let reporter = context.reporters.add(LinkKind::Sink, &server.name);
     reporter.count("requests", 0);
-    reporter.count("values_refused", 0);
-    // The record is another link's if the sink had another type. Then there are no values yet.
-    let saved = postcard::from_bytes(&context.saved.get()).unwrap_or_default();
-    let is_clock_synced = feed.is_clock_synced();
-    let image = Image::new(&server.registers, saved, |value| {
-        server.deadline_ms(
-            value.ts,
-            Circumstances { is_clock_synced, is_inherited: true, is_row_unsynced: value.unsynced },
-        )
-    });
-    let inherited_before = feed.end();
-    let running = Running {
-        server: &server,
-        image: RefCell::new(image),
-        saved: context.saved,
-        reporter,
-        inherited_before,
-    };
-    // Before it listens, so that no client sees a value again that had been replaced before a crash.
-    running.take_rows(&mut feed).await;
+    let served = Served::new(&server, &feed, context.saved, &reporter, expiry::now());
+    served.take_rows(&mut feed, expiry::now()).await;
+    let running = Running { server: &server, served, reporter };
     let follow = async {
         while has_work(&mut feed, &context.stop_sending).await {
-            running.take_rows(&mut feed).await;
+            running.served.take_rows(&mut feed, expiry::now()).await;
         }
     };
     select! {
@@ -92,50 +71,7 @@ async fn run(server: Arc<Server>, mut context: LinkContext) {
     }
 }
 
-impl Server {
-    fn deadline_ms(&self, ts: i64, circumstances: Circumstances) -> Option<i64> {
-        match self.expires {
-            Some(expires) => expiry::deadline_ms(ts, circumstances, expires, expiry::now()),
-            None => Some(i64::MAX),
-        }
-    }
-}
-
 impl Running<'_> {
-    async fn take_rows(&self, feed: &mut Feed) {
-        let end = feed.end();
-        let is_clock_synced = feed.is_clock_synced();
-        let mut last = None;
-        while let Some((position, record)) = feed.peek().await {
-            let is_inherited = position < self.inherited_before;
-            let circumstances =
-                Circumstances { is_clock_synced, is_inherited, is_row_unsynced: record.unsynced };
-            if let Some(deadline_ms) = self.server.deadline_ms(record.ts, circumstances) {
-                for refusal in self.image.borrow_mut().update(&record, deadline_ms) {
-                    self.reporter.problem("values_refused", 1, refusal);
-                }
-                self.reporter.reading();
-                self.reporter.count("rows_sent", 1);
-            } else {
-                self.reporter.problem(
-                    "rows_too_old",
-                    1,
-                    "a row was older than `expires`, or of an unknown age",
-                );
-            }
-            feed.advance();
-            last = Some(position);
-            if position + 1 >= end {
-                break;
-            }
-        }
-        if let Some(position) = last {
-            self.saved
-                .set(postcard::to_stdvec(&self.image.borrow().save()).expect("writing to a Vec cannot fail"));
-            feed.accept(position);
-        }
-    }
-
     async fn listen(&self) {
         let address = self.server.listen;
         let mut backoff = Backoff::default();
@@ -195,7 +131,7 @@ impl Running<'_> {
             }
             socket.read_exact(&mut frame[HEADER_BYTES..end]).await?;
             heard_at.set(Instant::now());
-            let body = self.image.borrow().answer(&frame[HEADER_BYTES..end], expiry::now().monotonic_ms);
+            let body = self.served.answer(&frame[HEADER_BYTES..end], expiry::now());
             self.reporter.count("requests", 1);
             self.reporter.count("requests_refused", u64::from(body[0] >= 0x80));
             frame[4..LENGTH_END].copy_from_slice(&(1 + body.len() as u16).to_be_bytes());

@@ -10,9 +10,9 @@ use weir_engine::report::{Event, EventKind};
 use weir_engine::value::Value;
 
 use super::config::WriteSink;
-use super::expiry::{self, Circumstances, Moment};
 use super::queue::{Attempt, Ending, Outcome, Queue, SavedWrites};
 use crate::connectors::modbus::Fault;
+use crate::link::expiry::{Expiry, Moment};
 use crate::link::{Feed, LinkKind, Reporter, Reporters, SavedRecord};
 
 /// A `sink` argument is an index of the bus's sinks.
@@ -69,13 +69,9 @@ impl<'a> Writers<'a> {
     pub async fn catch_up(&mut self, sink: usize, now: Moment) {
         let writer = &mut self.all[sink];
         let end = writer.feed.end();
-        let is_clock_synced = writer.feed.is_clock_synced();
+        let expiry = Expiry::of_feed(Some(writer.sink.expires), &writer.feed, now);
         while let Some((position, record)) = writer.feed.peek().await {
-            let is_inherited = writer.queue.is_inherited(position);
-            let circumstances =
-                Circumstances { is_clock_synced, is_inherited, is_row_unsynced: record.unsynced };
-            let deadline_ms = expiry::deadline_ms(record.ts, circumstances, writer.sink.expires, now);
-            writer.queue.offer(position, &record, deadline_ms);
+            writer.queue.offer(position, &record, expiry.row_deadline_ms(position, &record));
             writer.feed.advance();
             writer.report();
             // Later rows have never been written, so a flood of them need not be waited out.

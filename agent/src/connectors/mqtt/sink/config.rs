@@ -1,5 +1,7 @@
 //! The sinks that publish to a broker.
 
+use std::time::Duration;
+
 use weir_engine::config::item::{Item, Parsed, Section};
 use weir_engine::units::KIB;
 
@@ -7,6 +9,7 @@ use crate::codecs::{ENCODING_KEYS, Encoding};
 use crate::config::Context;
 use crate::connectors::mqtt::config::{Broker, read_qos};
 use crate::connectors::mqtt::topic::Template;
+use crate::link::expiry;
 use crate::link::wiring::SINK_KEYS;
 
 pub const KEYS: &[&[&str]] = &[SINK_KEYS, ENCODING_KEYS, &["broker", "topic", "qos", "retain"]];
@@ -26,6 +29,7 @@ pub struct MqttTarget {
     pub qos: u8,
     pub retain: bool,
     pub encoding: Encoding,
+    pub expires: Option<Duration>,
 }
 
 impl MqttTarget {
@@ -38,6 +42,7 @@ impl MqttTarget {
             retain: section.or("retain", false, Item::flag)?,
             // Below the 128 KB of the strictest cloud broker.
             encoding: Encoding::read(section, 120 * KIB)?,
+            expires: expiry::read(section)?,
         })
     }
 }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::config::MqttTarget;
 use super::denials::{Denials, key_of};
-use crate::codecs::{as_text, each_column};
+use crate::codecs::{as_text, column};
 use crate::connectors::mqtt::client::{Error, Grant, PACKET_OVERHEAD_BYTES, Reason};
 use crate::connectors::mqtt::topic::{Piece, Template};
 use crate::link::net::Backoff;
@@ -126,7 +126,7 @@ impl Publisher {
         let name = target.name.clone();
         let reporter = reporters.add(LinkKind::Sink, &name);
         Publisher {
-            packer: Packer::new(gateway, &feed, &target.encoding, &reporter),
+            packer: Packer::new(gateway, &feed, &target.encoding, target.expires, &reporter),
             triage: Triage::new(&reporter),
             name,
             target,
@@ -247,9 +247,14 @@ impl Publisher {
         self.go_back_at().is_some_and(|time| time <= Instant::now())
     }
 
+    /// Messages have waited, as through an outage, and must be packed again without their expired rows.
+    fn has_stale_round(&self) -> bool {
+        self.round.is_some() && self.packer.is_stale()
+    }
+
     /// It packs no more rows for now.
     fn is_held(&self) -> bool {
-        let awaits_last_answers = self.in_flight > 0 && self.is_time_to_go_back();
+        let awaits_last_answers = self.in_flight > 0 && (self.is_time_to_go_back() || self.has_stale_round());
         self.is_qos_forbidden()
             || self.rests_until().is_some()
             || self.denials.is_full()
@@ -270,7 +275,11 @@ impl Publisher {
         if self.is_qos_forbidden() || self.rests_until().is_some() {
             return false;
         }
-        if self.in_flight == 0 && self.is_time_to_go_back() {
+        let is_stale = self.has_stale_round();
+        if is_stale && self.in_flight > 0 {
+            return false;
+        }
+        if self.in_flight == 0 && (is_stale || self.is_time_to_go_back()) {
             self.go_back();
         }
         if self.round.is_none() && !self.is_held() {
@@ -438,15 +447,7 @@ fn write_topic(template: &Template, record: &Record, topic: &mut String) {
         match piece {
             Piece::Text(text) => topic.push_str(text),
             Piece::Stream => write_level(record.stream, topic),
-            Piece::Column(column) => {
-                let mut value = "";
-                each_column(record.values, |name, json| {
-                    if name == **column {
-                        value = json;
-                    }
-                });
-                write_level(&as_text(value), topic);
-            }
+            Piece::Column(name) => write_level(&as_text(column(record.values, name).unwrap_or("")), topic),
         }
     }
 }

@@ -53,6 +53,7 @@ impl BrokerSources {
             arrival: Arrival::Messages(Subscription {
                 broker: self.broker.name.clone(),
                 window: waits_for_commit.then_some(window),
+                may_come_late: source.retained || source.qos > 0 && !self.broker.session_expiry.is_zero(),
                 max_message_bytes: source.max_message_bytes,
                 topics: Arc::new(source),
                 decoder,
