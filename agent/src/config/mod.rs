@@ -109,9 +109,8 @@ impl Tree {
         let root = root.section(&[&["agent", "vars"], link_tables, &["source", "sink"], &node_tables])?;
         let agent = agent::read(root.get("agent").unwrap_or(&no_agent), folder_of(&files.path))?;
         let mut context = Context { agent, warnings: Vec::new(), files };
-        let mut spec = Spec { variables: variables.values()?, ..Spec::default() };
+        let mut spec = Spec { variables: variables.values()?, nodes: nodes::read(&root)?, ..Spec::default() };
         let links = read_links(&root, &mut context, &mut spec)?;
-        spec.nodes = nodes::read(&root)?;
         let Context { agent, warnings, files } = context;
         let mut warnings = [files.warnings.clone(), warnings].concat();
         // Sources may share a map.

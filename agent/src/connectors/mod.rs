@@ -9,8 +9,10 @@ pub mod mqtt;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use weir_engine::config::item::{Item, Parsed, Section};
-use weir_engine::plan::spec::{SinkSpec, Spec};
+use weir_engine::plan::spec::{Definition, SinkSpec, Spec};
 
 use crate::config::{self, Config, Context, Tree};
 use crate::link::wiring::Wiring;
@@ -45,6 +47,8 @@ struct Tables<'a> {
     shared: &'a [Item],
     sources: Vec<Section<'a>>,
     sinks: Vec<Section<'a>>,
+    /// The whole config's rules and other nodes, for a sink that follows their schemas.
+    nodes: &'a [Arc<dyn Definition>],
 }
 
 /// Reads a whole config.
@@ -56,7 +60,8 @@ pub fn read(tree: Tree) -> Parsed<(Config, Wiring)> {
 fn read_wiring(root: &Section, context: &mut Context, spec: &mut Spec) -> Parsed<Wiring> {
     let sources = config::named(root, "source")?;
     let sinks = config::named(root, "sink")?;
-    let mut all: Vec<Tables> = CONNECTORS.iter().map(|_| Tables::default()).collect();
+    let mut all: Vec<Tables> =
+        CONNECTORS.iter().map(|_| Tables { nodes: &spec.nodes, ..Tables::default() }).collect();
     for item in sources {
         let (connector, section) = sort_out(item, |connector| connector.source_types)?;
         all[connector].sources.push(section);

@@ -28,6 +28,13 @@ pub fn now() -> Moment {
     Moment { wall_ms: jiff::Timestamp::now().as_millisecond(), monotonic_ms }
 }
 
+/// A time on the monotonic clock, for a timer.
+pub fn instant_of(monotonic_ms: i64) -> tokio::time::Instant {
+    let instant = tokio::time::Instant::now();
+    let ahead_ms = monotonic_ms.saturating_sub(now().monotonic_ms);
+    instant + Duration::from_millis(ahead_ms.max(0).unsigned_abs())
+}
+
 /// A row's time, and how far it can be trusted.
 #[derive(Clone, Copy)]
 pub struct RowTime {

@@ -33,6 +33,8 @@ struct State {
     accepted: u64,
     /// The pipeline has been woken for `accepted`, and has not stored it yet.
     accepted_is_known: bool,
+    /// Rows before this position have gone, and stay only to be sent again.
+    sent: u64,
     is_clock_synced: bool,
 }
 
@@ -117,6 +119,11 @@ impl Feed {
         }
     }
 
+    /// For a sink that accepts rows long after it has sent them: those before `position` are no backlog.
+    pub fn set_sent(&self, position: u64) {
+        lock(&self.shared.state).sent = position;
+    }
+
     /// Goes back to the first row that was not accepted, as after a lost connection.
     pub fn rewind(&mut self) {
         self.seek(0);
@@ -183,6 +190,12 @@ impl FeedControl {
     /// The position of the first row that the sink has not accepted.
     pub fn accepted(&self) -> u64 {
         lock(&self.0.state).accepted
+    }
+
+    /// The position of the first row that waits to be sent.
+    pub fn first_waiting(&self) -> u64 {
+        let state = lock(&self.0.state);
+        state.accepted.max(state.sent)
     }
 
     /// Like [`FeedControl::accepted`], for a commit: the next acceptance wakes the pipeline again.

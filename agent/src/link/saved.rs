@@ -44,7 +44,6 @@ impl SavedRecord {
     }
 
     /// Forces a commit and waits for it. False if it failed.
-    #[allow(dead_code)]
     pub async fn commit(&self) -> bool {
         let _dropped = self.input_queue.force_commit().await;
         self.is_committed()

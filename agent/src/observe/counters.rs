@@ -73,6 +73,14 @@ const COUNTERS: &[(&str, Meaning)] = &[
     ("values_refused", Passing("could not be served")),
     ("connections_evicted", Passing("were closed")),
     ("bad_requests", Passing("were not understood")),
+    // Sparkplug sinks.
+    ("births", Harmless),
+    ("rows_historical", Harmless),
+    ("old_states", Harmless),
+    ("bad_states", Passing("could not be read")),
+    ("commands_ignored", Passing("were not obeyed")),
+    ("commands_unheard", Lasting("subscriptions were refused")),
+    ("values_rounded", Passing("lost digits")),
     // Sinks.
     ("rows_sent", Harmless),
     ("set_aside", InField),

@@ -40,8 +40,12 @@ pub struct Delivery {
 
 impl Delivery {
     /// The position of the first row that the receiver lacks, which the store may not know yet.
-    pub fn accepted(&self) -> u64 {
+    fn accepted(&self) -> u64 {
         self.feed.as_ref().map_or(0, FeedControl::accepted)
+    }
+
+    pub fn first_waiting(&self) -> u64 {
+        self.feed.as_ref().map_or(0, FeedControl::first_waiting)
     }
 
     /// How long the row at a position has been queued. Its own time cannot say, as a device sets that.

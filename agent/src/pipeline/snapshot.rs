@@ -231,7 +231,7 @@ impl Pipeline {
         }
         if let Some(store) = store {
             let backlog = store.backlog(index);
-            let first = backlog.start.max(delivery.accepted());
+            let first = backlog.start.max(delivery.first_waiting());
             status.backlog_rows = backlog.end.saturating_sub(first);
             status.backlog_bytes = store.backlog_bytes(index);
             status.backlog_wait_ms = delivery.wait_ms(first, self.out.now.monotonic_ms);

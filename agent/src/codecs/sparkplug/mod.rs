@@ -1,7 +1,6 @@
 //! Sparkplug B 3.0.
 
 mod births;
-#[allow(dead_code)]
 pub mod proto;
 mod read;
 mod value;

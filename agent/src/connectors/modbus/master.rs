@@ -1,7 +1,5 @@
 //! Takes turns on a bus: a write that is due goes before the next request of a poll.
 
-use std::time::Duration;
-
 use tokio::select;
 use tokio::time::Instant;
 
@@ -9,8 +7,9 @@ use super::config::Bus;
 use super::output::writers::Writers;
 use super::request::Block;
 use super::{Client, Fault, Pace};
+use crate::link::Reporter;
+use crate::link::expiry::{self, instant_of};
 use crate::link::net::sleep_until;
-use crate::link::{Reporter, expiry};
 
 pub struct Master<'a> {
     pub client: Client<'a>,
@@ -87,10 +86,4 @@ impl<'a> Master<'a> {
         self.writers.settle(sink, attempt, &result, started_ms, expiry::now().monotonic_ms);
         true
     }
-}
-
-fn instant_of(monotonic_ms: i64) -> Instant {
-    let now = Instant::now();
-    let ahead_ms = monotonic_ms.saturating_sub(expiry::now().monotonic_ms);
-    now + Duration::from_millis(ahead_ms.max(0).unsigned_abs())
 }

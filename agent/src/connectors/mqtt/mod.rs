@@ -1,7 +1,9 @@
-//! MQTT. A broker has one connection for all its sources, and another for all its sinks.
+//! MQTT. A broker has one connection for all its sources, another for all its MQTT sinks, and one for
+//! each Sparkplug sink.
 
 pub mod client;
 pub mod config;
+pub mod edge;
 pub mod sink;
 pub mod source;
 mod topic;
@@ -12,6 +14,7 @@ use weir_engine::config::item::{Item, Parsed, Section};
 use weir_engine::plan::spec::SourceSpec;
 
 use self::config::Broker;
+use self::edge::config::EdgeSink;
 use self::sink::config::{BrokerSinks, MqttTarget};
 use self::source::config::BrokerSources;
 use super::{Connector, Tables, Type};
@@ -22,7 +25,10 @@ use crate::link::wiring::{Sink, Wiring};
 pub(super) const CONNECTOR: Connector = Connector {
     shared_table: Some("broker"),
     source_types: &[Type { name: "mqtt", keys: &[SourceSpec::KEYS, source::config::KEYS, DECODING_KEYS] }],
-    sink_types: &[Type { name: "mqtt", keys: sink::config::KEYS }],
+    sink_types: &[
+        Type { name: "mqtt", keys: sink::config::KEYS },
+        Type { name: "sparkplug", keys: edge::config::KEYS },
+    ],
     read,
 };
 
@@ -49,26 +55,53 @@ fn read(tables: &Tables, context: &mut Context, wiring: &mut Wiring) -> Parsed<(
         let broker = broker.connection(&gateway, "out", input.sources.is_empty());
         outputs.push(BrokerSinks { broker, gateway, sinks: Vec::new() });
     }
-    for section in &tables.sinks {
+    let is_edge = |section: &&Section| {
+        section.get("type").is_some_and(|kind| kind.word().eq_ignore_ascii_case("sparkplug"))
+    };
+    let (edge_tables, mqtt_tables): (Vec<_>, Vec<_>) = tables.sinks.iter().partition(is_edge);
+    for section in mqtt_tables {
         let output = &mut outputs[broker_of(section)?];
         let target = MqttTarget::read(section, context)?;
         let sink = Sink::read_encoded(section, output.broker.address(), &target.encoding, context)?;
-        for input in inputs.iter().filter(|input| input.broker.host == output.broker.host) {
-            refuse_feedback(section, &sink, &target, input)?;
-        }
+        let reaches =
+            |filter: &str| sink.from.iter().any(|stream| target.topic.reaches(&stream.value, filter));
+        refuse_feedback(section, "topic", &output.broker, &inputs, reaches)?;
         output.sinks.push(target);
         wiring.sinks.push(sink);
     }
-    // A status topic is left to one connection.
+    let mut edges: Vec<EdgeSink> = Vec::new();
+    for section in edge_tables {
+        let index = broker_of(section)?;
+        let broker = &brokers[index];
+        let is_first = inputs[index].sources.is_empty()
+            && outputs[index].sinks.is_empty()
+            && broker.status_topic.is_none()
+            && edges.iter().all(|edge| edge.broker.name != broker.name);
+        let sink = Sink::read(section, broker.address(), context)?;
+        let connection = broker.connection(&context.agent.id, &format!("edge-{}", sink.name), is_first);
+        let edge = EdgeSink::read(section, &sink, connection, tables.nodes, context)?;
+        refuse_twin(section, &edge, &edges)?;
+        let own_topics = format!("{}/#", edge.topic("+"));
+        refuse_feedback(section, "group", broker, &inputs, |filter| topic::overlap(&own_topics, filter))?;
+        edges.push(edge);
+        wiring.sinks.push(sink);
+    }
+    // A status topic is left to one connection, which cannot be an edge node's.
     for (input, output) in inputs.iter_mut().zip(&outputs) {
         if !output.sinks.is_empty() {
             input.broker.status_topic = None;
         }
     }
     inputs.retain(|input| !input.sources.is_empty());
-    outputs.retain(|output| !output.sinks.is_empty());
+    let is_needed_for_status = |broker: &Broker| {
+        broker.status_topic.is_some()
+            && edges.iter().any(|edge| edge.broker.name == broker.name)
+            && inputs.iter().all(|input| input.broker.name != broker.name)
+    };
+    outputs.retain(|output| !output.sinks.is_empty() || is_needed_for_status(&output.broker));
     let mut connections: Vec<_> = inputs.iter().map(|input| &input.broker).collect();
     connections.extend(outputs.iter().map(|output| &output.broker));
+    connections.extend(edges.iter().map(|edge| &edge.broker));
     check_connections(&connections, tables.shared, context)?;
     for input in inputs {
         wiring.links.push(Arc::new(input));
@@ -76,26 +109,43 @@ fn read(tables: &Tables, context: &mut Context, wiring: &mut Wiring) -> Parsed<(
     for output in outputs {
         wiring.links.push(Arc::new(output));
     }
+    for edge in edges {
+        wiring.links.push(Arc::new(edge));
+    }
     Ok(())
 }
 
-/// Refuses a sink whose messages would come back as input.
-fn refuse_feedback(section: &Section, sink: &Sink, target: &MqttTarget, input: &BrokerSources) -> Parsed<()> {
-    let is_reached =
-        |filter: &&String| sink.from.iter().any(|stream| target.topic.reaches(&stream.value, filter));
-    for source in &input.sources {
-        if let Some(filter) = source.filters.iter().find(is_reached) {
+/// Refuses a sink whose messages would come back as input. Its `key` decides which filters it `reaches`.
+fn refuse_feedback(
+    section: &Section,
+    key: &str,
+    broker: &Broker,
+    inputs: &[BrokerSources],
+    reaches: impl Fn(&str) -> bool,
+) -> Parsed<()> {
+    let inputs = inputs.iter().filter(|input| input.broker.host == broker.host);
+    for source in inputs.flat_map(|input| &input.sources) {
+        if let Some(filter) = source.filters.iter().find(|filter| reaches(filter)) {
             let message = format!(
                 "the source `{}` would receive what `{}` publishes, through its filter {filter}",
-                source.name, sink.name
+                source.name, section.item.key
             );
-            let place = section.get("topic").map_or(&section.item.key_place, |topic| &topic.place);
-            return Err(place
-                .error(message)
-                .help("narrow the filter, or give the sink a `topic` outside it"));
+            let place = section.get(key).map_or(&section.item.key_place, |item| &item.place);
+            let help = format!("narrow the filter, or give the sink a `{key}` outside it");
+            return Err(place.error(message).help(help));
         }
     }
     Ok(())
+}
+
+/// Two sessions of one edge node would undo each other's births.
+fn refuse_twin(section: &Section, edge: &EdgeSink, others: &[EdgeSink]) -> Parsed<()> {
+    let is_twin = |other: &&EdgeSink| {
+        other.broker.host == edge.broker.host && other.group == edge.group && other.node == edge.node
+    };
+    let Some(twin) = others.iter().find(is_twin) else { return Ok(()) };
+    let message = format!("the sinks `{}` and `{}` are the same edge node", twin.name, edge.name);
+    Err(section.item.key_place.error(message).help("give one its own `node`, or let one read both streams"))
 }
 
 /// Warns of a broker that has no connection, and refuses connections that would evict each other.

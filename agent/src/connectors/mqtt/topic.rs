@@ -66,6 +66,19 @@ impl Template {
     }
 }
 
+/// A value stays within its level, and never makes a topic for which a broker would hang up.
+pub fn write_level(text: &str, topic: &mut String) {
+    let is_noncharacter = |c: char| matches!(c, '\u{fdd0}'..='\u{fdef}') || u32::from(c) & 0xFFFE == 0xFFFE;
+    for character in text.chars().take(MAX_TOPIC_BYTES + 1).chain(text.is_empty().then_some('_')) {
+        let is_special = matches!(character, '/' | '+' | '#') || character == '$' && topic.is_empty();
+        topic.push(if is_special || character.is_control() || is_noncharacter(character) {
+            '_'
+        } else {
+            character
+        });
+    }
+}
+
 fn read_topic_text(item: &Item) -> Parsed<String> {
     let text = item.nonempty_text()?;
     if text.len() <= MAX_TOPIC_BYTES && !text.contains(char::is_control) {

@@ -3,6 +3,9 @@
 //! `WEIR_SEEDS=1000 cargo test simulation` runs more seeds, and `WEIR_SEEDS=7..8` one of them.
 //! `WEIR_CRASHES=100000` goes on with further seeds until there have been so many crashes.
 
+mod edge;
+mod gateway;
+mod served;
 mod store_faults;
 mod world;
 mod writes;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::plan::RulePlan;
+use super::plan::schema::is_integer_type;
 use crate::config::item::{DEFAULT_CAP_BYTES, Item, Parsed, Written};
 use crate::diagnostic::{Diagnostic, Located};
 use crate::nodes::{Definitions, Kind};
@@ -59,6 +60,12 @@ fn read_schema(item: &Item) -> Parsed<Located<Vec<DeclaredColumn>>> {
 }
 
 impl RuleSpec {
+    /// The columns that its `schema` makes integers.
+    pub fn integer_columns(&self) -> impl Iterator<Item = &str> {
+        let columns = self.schema.iter().flat_map(|schema| &schema.value);
+        columns.filter(|(_, kind)| is_integer_type(&kind.value)).map(|(name, _)| name.value.as_str())
+    }
+
     /// A rule with the defaults of a config.
     pub fn new(name: Located<String>, sql: Located<String>) -> RuleSpec {
         RuleSpec {

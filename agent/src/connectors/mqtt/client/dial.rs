@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::packet::{Hello, StatusDelivery};
+use super::packet::{Hello, Will};
 use super::{Connection, Error, Incoming, Reason};
 use crate::connectors::mqtt::config::{Broker, Version};
 use crate::link::net::{self, Backoff, CONNECT_TIMEOUT};
@@ -22,11 +22,16 @@ pub struct Dialer<'a> {
     connected_at: Instant,
     short_lived: u32,
     has_spoken_v5: bool,
+    will: Option<Will>,
+    connects_sent: u64,
 }
 
 impl<'a> Dialer<'a> {
     pub fn new(broker: &'a Broker, max_payload_bytes: Option<usize>) -> Self {
+        let offline = |topic| Will { topic, payload: "offline".into(), qos: 1, retain: true };
         Dialer {
+            will: broker.status_topic.clone().map(offline),
+            connects_sent: 0,
             broker,
             max_payload_bytes,
             backoff: Backoff::default(),
@@ -35,6 +40,16 @@ impl<'a> Dialer<'a> {
             short_lived: 0,
             has_spoken_v5: false,
         }
+    }
+
+    /// For a connection with no status topic.
+    pub fn set_will(&mut self, will: Will) {
+        self.will = Some(will);
+    }
+
+    /// How many times a broker may have been given a will.
+    pub fn connects_sent(&self) -> u64 {
+        self.connects_sent
     }
 
     /// Waits until the next attempt is due.
@@ -86,7 +101,7 @@ impl<'a> Dialer<'a> {
         self.not_before = self.backoff.failed();
     }
 
-    async fn negotiate(&self) -> Result<Connection, Error> {
+    async fn negotiate(&mut self) -> Result<Connection, Error> {
         if let Some(version) = self.broker.version {
             return self.open(version).await;
         }
@@ -103,18 +118,18 @@ impl<'a> Dialer<'a> {
     }
 
     /// The will goes out before the broker names its limits, so a refusal is how we learn of them.
-    async fn open(&self, version: Version) -> Result<Connection, Error> {
-        let mut will = StatusDelivery { qos: 1, retain: true };
+    async fn open(&mut self, version: Version) -> Result<Connection, Error> {
+        let mut will = self.will.clone();
         loop {
-            match self.open_with(version, will).await {
-                Err(Error::Refused(Reason::QOS_TOO_HIGH)) if will.qos > 0 => will.qos = 0,
-                Err(Error::Refused(Reason::NO_RETAIN)) if will.retain => will.retain = false,
-                outcome => return outcome,
+            match (self.open_with(version, will.clone()).await, &mut will) {
+                (Err(Error::Refused(Reason::QOS_TOO_HIGH)), Some(will)) if will.qos > 0 => will.qos = 0,
+                (Err(Error::Refused(Reason::NO_RETAIN)), Some(will)) if will.retain => will.retain = false,
+                (outcome, _) => return outcome,
             }
         }
     }
 
-    async fn open_with(&self, version: Version, will: StatusDelivery) -> Result<Connection, Error> {
+    async fn open_with(&mut self, version: Version, will: Option<Will>) -> Result<Connection, Error> {
         let broker = self.broker;
         let login = broker.login.as_ref();
         let reveal = |secret: Option<&Secret>| secret.map(Secret::reveal).transpose().map_err(Error::other);
@@ -128,6 +143,7 @@ impl<'a> Dialer<'a> {
         let stream = net::connect(&broker.host, broker.tls.as_ref()).await.map_err(Error::other)?;
         let mut connection = Connection::new(stream, broker, version, self.max_payload_bytes.unwrap_or(0));
         connection.output.connect(hello);
+        self.connects_sent += 1;
         let asked_at = Instant::now();
         let Ok(answer) = timeout(CONNECT_TIMEOUT, first_packet(&mut connection)).await else {
             return Err(Error::other(format!(

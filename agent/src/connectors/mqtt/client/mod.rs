@@ -21,7 +21,7 @@ use tokio::time::{Instant, Sleep, sleep, timeout};
 use weir_engine::units::format_duration;
 
 pub use self::dial::Dialer;
-pub use self::packet::{Grant, Incoming, PACKET_OVERHEAD_BYTES, Publish, Reason};
+pub use self::packet::{Grant, Incoming, PACKET_OVERHEAD_BYTES, Publish, Reason, Will};
 use self::packet::{Reader, Writer};
 use super::config::{Broker, Version};
 use crate::link::net::Transport;

@@ -293,15 +293,17 @@ fn control_packet(mut frame: BytesMut, body_start: usize) -> Result<Option<Incom
     }))
 }
 
-/// How the status topic is published, by us or as our will.
-#[derive(Clone, Copy)]
-pub struct StatusDelivery {
+/// What the broker publishes if the connection breaks.
+#[derive(Clone)]
+pub struct Will {
+    pub topic: String,
+    pub payload: Vec<u8>,
     pub qos: u8,
     pub retain: bool,
 }
 
 pub struct Hello<'a> {
-    pub will: StatusDelivery,
+    pub will: Option<Will>,
     pub broker: &'a Broker,
     pub keeps_session: bool,
     pub username: Option<String>,
@@ -333,14 +335,13 @@ impl Writer {
     pub(super) fn connect(&mut self, Hello { will, broker, keeps_session, username, password }: Hello) {
         let client_id = broker.client_id.clone();
         let keep_alive = broker.keep_alive.as_secs_f32().ceil() as u16;
-        let status_topic = broker.status_topic.as_ref();
         let password = password.unwrap_or_default();
         if self.version == Version::V311 {
             return self.v4(v4::Packet::Connect(v4::Connect {
                 keep_alive,
                 clean_session: !keeps_session || broker.session_expiry.is_zero(),
-                last_will: status_topic
-                    .map(|topic| v4::LastWill::new(topic, "offline", qos4(will.qos), will.retain)),
+                last_will: will
+                    .map(|will| v4::LastWill::new(will.topic, will.payload, qos4(will.qos), will.retain)),
                 login: username.map(|username| v4::Login { username, password }),
                 ..v4::Connect::new(client_id)
             }));
@@ -353,7 +354,7 @@ impl Writer {
         });
         self.v5(v5::Packet::Connect(
             v5::Connect { keep_alive, client_id, clean_start: !keeps_session, properties },
-            status_topic.map(|topic| v5::LastWill::new(topic, "offline", qos5(will.qos), will.retain, None)),
+            will.map(|will| v5::LastWill::new(will.topic, will.payload, qos5(will.qos), will.retain, None)),
             username.map(|username| v5::Login { username, password }),
         ));
     }

@@ -10,7 +10,7 @@ use super::config::MqttTarget;
 use super::denials::{Denials, key_of};
 use crate::codecs::{as_text, column};
 use crate::connectors::mqtt::client::{Error, Grant, PACKET_OVERHEAD_BYTES, Reason};
-use crate::connectors::mqtt::topic::{Piece, Template};
+use crate::connectors::mqtt::topic::{Piece, Template, write_level};
 use crate::link::net::Backoff;
 use crate::link::sending::packer::{Packed, Packer, Route};
 use crate::link::sending::triage::{Refusal, Triage};
@@ -449,18 +449,5 @@ fn write_topic(template: &Template, record: &Record, topic: &mut String) {
             Piece::Stream => write_level(record.stream, topic),
             Piece::Column(name) => write_level(&as_text(column(record.values, name).unwrap_or("")), topic),
         }
-    }
-}
-
-/// A value stays within its level, and never makes a topic for which a broker would hang up.
-fn write_level(text: &str, topic: &mut String) {
-    let is_noncharacter = |c: char| matches!(c, '\u{fdd0}'..='\u{fdef}') || u32::from(c) & 0xFFFE == 0xFFFE;
-    for character in text.chars().take(MAX_TOPIC_BYTES + 1).chain(text.is_empty().then_some('_')) {
-        let is_special = matches!(character, '/' | '+' | '#') || character == '$' && topic.is_empty();
-        topic.push(if is_special || character.is_control() || is_noncharacter(character) {
-            '_'
-        } else {
-            character
-        });
     }
 }

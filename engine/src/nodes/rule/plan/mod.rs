@@ -10,7 +10,7 @@ mod identity;
 mod names;
 pub mod numbers;
 mod runs;
-mod schema;
+pub(super) mod schema;
 pub mod scope;
 pub mod select;
 pub mod stage;

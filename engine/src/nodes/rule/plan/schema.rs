@@ -36,6 +36,20 @@ const TYPES: [(&str, Type); 19] = [
     ("any", Type::Any),
 ];
 
+/// A type's name, and whether a `?` after it allows null.
+fn split_mark(written: &str) -> (&str, bool) {
+    let written = written.trim();
+    written.strip_suffix('?').map_or((written, false), |word| (word, true))
+}
+
+fn type_named(word: &str) -> Option<Type> {
+    TYPES.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(word)).map(|(_, kind)| kind)
+}
+
+pub fn is_integer_type(written: &str) -> bool {
+    matches!(type_named(split_mark(written).0), Some(Type::Integer(..)))
+}
+
 struct Column {
     name: Text,
     kind: Type,
@@ -64,19 +78,14 @@ impl Schema {
                     .error(format!("the schema has `{}`, which the query does not output", name.value));
                 return Err(error.suggest(&name.value, outputs.iter().map(Text::as_str)));
             }
-            let (word, optional) = written
-                .value
-                .trim()
-                .strip_suffix('?')
-                .map_or((written.value.trim(), false), |word| (word, true));
-            let (_, kind) =
-                TYPES.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(word)).ok_or_else(|| {
-                    let known = TYPES.map(|(name, _)| name).join(", ");
-                    written
-                        .place
-                        .error(format!("unknown type `{word}`"))
-                        .help(format!("use one of {known}; add `?` to allow null"))
-                })?;
+            let (word, optional) = split_mark(&written.value);
+            let kind = type_named(word).ok_or_else(|| {
+                let known = TYPES.map(|(name, _)| name).join(", ");
+                written
+                    .place
+                    .error(format!("unknown type `{word}`"))
+                    .help(format!("use one of {known}; add `?` to allow null"))
+            })?;
             columns.push(Column { name: name.value.as_str().into(), kind, optional });
         }
         match outputs.iter().find(|output| columns.iter().all(|column| column.name != **output)) {
