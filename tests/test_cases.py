@@ -1,5 +1,8 @@
 """Every file in tests/cases, against the binary."""
 
+import re
+import tomllib
+
 import pytest
 
 from support import (
@@ -39,6 +42,42 @@ def test_query(case):
     else:
         rows = from_lines(done.stdout)
         assert_rows(rows, case["expect"], case.get("tolerance", 1e-9), ordered=not case.get("unordered"))
+
+
+def replay(rig, case, config, status):
+    """Each input that the config does not define is an MQTT source, and a row's `at` is its arrival."""
+    own = tomllib.loads(config)
+    tables = [config]
+    if "field" not in own.get("broker", {}):
+        tables.append(table("broker.field", url="mqtt://127.0.0.1:1"))
+    flags = ["--time-field", "at"]
+    for name, text in case.get("files", {}).items():
+        (rig.dir / name).write_bytes(text.encode())
+    for stream, rows in case["inputs"].items():
+        if stream not in own.get("source", {}):
+            time_field = case.get("event_time", {}).get(stream)
+            tables.append(mqtt_source(f'"{stream}"', stream, time_field=time_field))
+        recording = rig.dir / f"{stream}.recording"
+        recording.write_text(to_lines(rows))
+        flags += ["--input", f"{stream}={recording}"]
+    return Agent(rig, *tables, memory="512MiB").command("replay", *flags, status=status)
+
+
+@each_case("streams", "alarms")
+def test_config(rig, case):
+    if case.get("error"):
+        refusal = replay(rig, case, case["config"], 2).stderr.replace(str(rig.dir), "")
+        assert re.search(case.get("mentions", "error"), refusal), refusal
+        replay(rig, case, case["mended"], 0)
+        return
+    for config in (case[key] for key in ("config", "also") if key in case):
+        done = replay(rig, case, config, None if case.get("capped") else 0)
+        for stream, expected in case["expect"].items():
+            envelopes = [envelope for envelope in from_lines(done.stdout) if envelope["stream"] == stream]
+            rows = [envelope["values"] for envelope in envelopes]
+            assert_rows(rows, expected, case.get("tolerance", 1e-9), ordered=not case.get("unordered"))
+            if stream in case.get("times", {}):
+                assert sorted(envelope["ts"] for envelope in envelopes) == sorted(case["times"][stream])
 
 
 @each_case("rollups")

@@ -25,7 +25,11 @@ pub mod alarm;
 pub mod analytic;
 pub mod firmware;
 pub mod interval;
+#[doc(hidden)]
+pub mod join;
 pub mod lead;
+#[doc(hidden)]
+pub mod reorder;
 mod sketch;
 mod storage;
 mod types;

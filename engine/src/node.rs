@@ -65,7 +65,8 @@ pub enum Step<'a> {
     Realign,
     /// A finite input has ended.
     Finish,
-    /// Every node has seen the source row, or the timers, in hand. Only a node that `settles` is told.
+    /// Every node has seen the source row, or the timers, in hand. A node that `settles` is told after any
+    /// other step, and then each node that `follows` it.
     Settle,
 }
 

@@ -143,6 +143,26 @@ pub enum RollupEncoding {
     Arle,
 }
 
+/// How much a table holds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TableView {
+    pub name: String,
+    pub key: Vec<String>,
+    /// A key that is in both parts counts in each.
+    pub file_rows: u64,
+    pub stream_rows: u64,
+}
+
+/// Some rows of a table.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TablePage {
+    /// In JSON Lines.
+    pub lines: String,
+    /// Where the next page starts, if there may be one.
+    pub next: Option<usize>,
+}
+
 /// What an alarm has active.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -57,7 +57,9 @@ impl Ceiling {
         let code_bytes = program_bytes().unwrap_or(LARGEST_PROGRAM_BYTES) + LIBRARY_BYTES;
         ceiling.add("program code", code_bytes);
         ceiling.add("process base", BASE_BYTES + BYTES_A_STREAM * streams.len() as u64);
-        ceiling.add("config", BYTES_A_CONFIG_BYTE * config.text_bytes as u64);
+        // A sheet is read as bytes, as text and into a buffer, beside the text of the config before.
+        let sheet_bytes = 4 * config.sheet_bytes as u64;
+        ceiling.add("config", BYTES_A_CONFIG_BYTE * config.text_bytes as u64 + sheet_bytes);
         for stream in streams {
             ceiling.add(format!("{} {}", stream.kind.word(), stream.name), stream.memory_bytes as u64);
         }

@@ -101,7 +101,7 @@ fn state_logs(plan: &Plan, traffic: &[Traffic]) -> Vec<Log> {
         let columns_bytes = match stream.reads {
             Columns::All => input.row_bytes,
             _ if stream.kind == StreamKind::Rollup => STEP_COLUMN_BYTES,
-            _ => STEP_COLUMN_BYTES * stream.needs.len() as f64,
+            Columns::Only(ref names) => STEP_COLUMN_BYTES * names.count() as f64,
         };
         logs.push(Log {
             // Timers change a state as rows do.

@@ -64,6 +64,8 @@ struct Stream<'a> {
     kind: StreamKind,
     definition: String,
     inputs: Vec<String>,
+    /// Tables and rollups.
+    lookups: Vec<String>,
     sinks: Vec<String>,
 }
 
@@ -111,6 +113,7 @@ fn streams(setup: &Setup) -> Vec<Stream<'_>> {
         kind: stream.kind,
         definition,
         inputs: setup.stream_names(&stream.inputs),
+        lookups: setup.stream_names(&stream.lookups),
         sinks: Vec::new(),
     });
     let mut streams: Vec<_> = streams.collect();
@@ -123,9 +126,15 @@ fn streams(setup: &Setup) -> Vec<Stream<'_>> {
 fn write_tables(out: &mut impl Write, report: &Report) -> io::Result<()> {
     let listed = |names: &[String]| if names.is_empty() { "-".into() } else { names.join(", ") };
     let mut streams = Table::new(["STREAM", "KIND", "READS", "SINKS", "DEFINITION"]);
-    for Stream { name, kind, definition, inputs, sinks } in &report.streams {
+    for Stream { name, kind, definition, inputs, lookups, sinks } in &report.streams {
         let definition = abridged(&definition.split_whitespace().collect::<Vec<_>>().join(" "), 70);
-        streams.row([name.to_string(), kind.word().into(), listed(inputs), listed(sinks), definition]);
+        streams.row([
+            name.to_string(),
+            kind.word().into(),
+            listed(&[&inputs[..], lookups].concat()),
+            listed(sinks),
+            definition,
+        ]);
     }
     writeln!(out, "{streams}")?;
 

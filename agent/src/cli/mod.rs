@@ -16,6 +16,7 @@ mod rollups;
 mod run;
 mod scan;
 mod status;
+mod table;
 mod tail;
 mod watch;
 
@@ -52,6 +53,8 @@ enum Command {
     Tail(tail::Args),
     /// Show the interval rings of the rollups
     Rollups(rollups::Args),
+    /// Print a table as the rules see it now
+    Table(table::Args),
     /// Print rows kept on the gateway
     History(history::Args),
     /// Read Modbus registers once and show every way to interpret them
@@ -120,6 +123,7 @@ pub fn main() -> ExitCode {
         Command::Status(args) => status::run(args),
         Command::Tail(args) => tail::run(args),
         Command::Rollups(args) => rollups::run(args),
+        Command::Table(args) => table::run(args),
         Command::History(args) => history::run(args),
         Command::Probe(args) => probe::run(args),
         Command::Scan(args) => scan::run(args),

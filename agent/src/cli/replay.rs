@@ -365,7 +365,7 @@ fn summary(plan: &Plan, engine: &Engine, tracks: &[Track], traffic: &[Volume]) -
         let out = &traffic[id];
         let share = (!stream.inputs.is_empty() && bytes_in > 0)
             .then(|| format!("{:.1}%", 100.0 * out.bytes as f64 / bytes_in as f64));
-        if stream.kind != StreamKind::Events || rows_in > 0 {
+        if !matches!(stream.kind, StreamKind::Events | StreamKind::Table) || rows_in > 0 {
             let name = stream.name.to_string();
             table.row([
                 name,

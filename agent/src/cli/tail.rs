@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use weir_engine::diagnostic::{Diagnostic, printable};
+use weir_engine::report::StreamKind;
 
 use super::status::running_agent;
 use super::{ConfigPath, Failure, note};
@@ -26,6 +27,10 @@ pub struct Args {
 pub fn run(args: Args) -> Result<(), Failure> {
     let agent = running_agent(&args.config)?;
     let streams = agent.status().map_err(Failure::Other)?.streams;
+    if streams.iter().any(|stream| stream.name == args.stream && stream.kind == StreamKind::Table) {
+        let error = Diagnostic::new(format!("`{}` is a table, which gives no rows of its own", args.stream));
+        return Err(error.help(format!("print it with `weir table {}`", args.stream)).into());
+    }
     let names = streams.iter().map(|stream| stream.name.as_str());
     if !names.clone().any(|name| name == args.stream) {
         let unknown = Diagnostic::new(format!("the agent has no stream named `{}`", args.stream));

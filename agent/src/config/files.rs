@@ -12,7 +12,7 @@ use weir_engine::units::{MIB, format_size};
 
 use crate::files::encoding::{self, UTF_8};
 
-const MAX_FILE_BYTES: u64 = 2 * MIB;
+pub(super) const MAX_FILE_BYTES: u64 = 2 * MIB;
 
 /// A config's files as they were read, so that it can be read again whatever has become of them since.
 #[derive(Clone, Default)]
@@ -42,11 +42,12 @@ impl Files {
         Ok(files)
     }
 
-    pub(super) fn sheet(&mut self, path: &Path) -> Result<Arc<SourceText>, String> {
+    pub(super) fn sheet(&mut self, path: &Path, max_bytes: u64) -> Result<Arc<SourceText>, String> {
         if let Some(sheet) = self.sheets.get(path) {
             return Ok(sheet.clone());
         }
-        let sheet = Arc::new(read_and_warn(path, &mut self.warnings)?);
+        let sheet =
+            Arc::new(decode(path.display().to_string(), &read_up_to(path, max_bytes)?, &mut self.warnings));
         self.sheets.insert(path.into(), sheet.clone());
         Ok(sheet)
     }
@@ -76,13 +77,17 @@ pub fn read(path: &Path) -> Result<SourceText, String> {
 }
 
 pub fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
+    read_up_to(path, MAX_FILE_BYTES)
+}
+
+fn read_up_to(path: &Path, max_bytes: u64) -> Result<Vec<u8>, String> {
     let name = path.display();
     let mut bytes = Vec::new();
     File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes))
         .map_err(|error| format!("cannot read {name}: {error}"))?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(format!("{name} is larger than the limit of {}", format_size(MAX_FILE_BYTES)));
+    if bytes.len() as u64 > max_bytes {
+        return Err(format!("{name} is larger than the limit of {}", format_size(max_bytes)));
     }
     Ok(bytes)
 }

@@ -34,6 +34,8 @@ pub struct Config {
     pub warnings: Vec<Diagnostic>,
     /// The size of its TOML files, without their line ends and with their placeholders filled in.
     pub text_bytes: usize,
+    /// The size of its maps, lists and tables' files.
+    pub sheet_bytes: usize,
     /// Of its files without their secrets, in hex.
     pub hash: String,
 }
@@ -109,7 +111,8 @@ impl Tree {
         let root = root.section(&[&["agent", "vars"], link_tables, &["source", "sink"], &node_tables])?;
         let agent = agent::read(root.get("agent").unwrap_or(&no_agent), folder_of(&files.path))?;
         let mut context = Context { agent, warnings: Vec::new(), files };
-        let mut spec = Spec { variables: variables.values()?, nodes: nodes::read(&root)?, ..Spec::default() };
+        let nodes = nodes::read(&root, &mut context)?;
+        let mut spec = Spec { variables: variables.values()?, nodes, ..Spec::default() };
         let links = read_links(&root, &mut context, &mut spec)?;
         let Context { agent, warnings, files } = context;
         let mut warnings = [files.warnings.clone(), warnings].concat();
@@ -124,6 +127,7 @@ impl Tree {
             spec,
             warnings,
             text_bytes: measure.text_bytes + variables.added_bytes,
+            sheet_bytes: files.sheets.values().map(|sheet| sheet.text.len()).sum(),
             hash: hex::encode(&measure.hash.finish().as_ref()[..8]),
         };
         Ok((config, links))

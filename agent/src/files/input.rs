@@ -13,8 +13,8 @@ use super::encoding::{Encoding, transcoded};
 const CHUNK_BYTES: usize = 128 << 10;
 
 pub struct InputBuffer {
-    /// The file that `reader` reads, to wait on and to ask its position.
-    file: File,
+    /// The file that `reader` reads, to wait on and to ask its position. A text in memory has none.
+    file: Option<File>,
     reader: Box<dyn Read>,
     buffer: Vec<u8>,
     start: usize,
@@ -30,7 +30,7 @@ impl InputBuffer {
         let about = file.metadata()?;
         Ok(InputBuffer {
             reader: Box::new(transcoded(file.try_clone()?, encoding)),
-            file,
+            file: Some(file),
             buffer: Vec::new(),
             start: 0,
             end: 0,
@@ -39,9 +39,21 @@ impl InputBuffer {
         })
     }
 
+    pub fn of_text(text: &str) -> InputBuffer {
+        InputBuffer {
+            file: None,
+            reader: Box::new(io::empty()),
+            buffer: text.into(),
+            start: 0,
+            end: text.len(),
+            at_end: true,
+            file_bytes: None,
+        }
+    }
+
     /// How far into the file it has read. A pipe has no position, and gives 0.
     pub fn position(&self) -> u64 {
-        (&self.file).stream_position().unwrap_or(0)
+        self.file.as_ref().and_then(|mut file| file.stream_position().ok()).unwrap_or(0)
     }
 
     #[inline]
@@ -56,8 +68,9 @@ impl InputBuffer {
 
     /// Whether a read would return within `patience`.
     pub fn is_ready(&self, patience: Duration) -> io::Result<bool> {
+        let Some(file) = &self.file else { return Ok(true) };
         let timeout = Timespec::try_from(patience.min(Duration::from_secs(3600))).unwrap_or_default();
-        match poll(&mut [PollFd::new(&self.file, PollFlags::IN)], Some(&timeout)) {
+        match poll(&mut [PollFd::new(file, PollFlags::IN)], Some(&timeout)) {
             Err(rustix::io::Errno::INTR) => Ok(false),
             ready => Ok(ready? > 0),
         }

@@ -8,10 +8,12 @@ mod headings;
 mod input;
 mod objects;
 mod table;
+mod whole;
 
 use std::path::Path;
 use std::time::Duration;
 
+use weir_engine::diagnostic::SourceText;
 use weir_engine::value::Row;
 use weir_engine::value::columns::Columns;
 
@@ -84,13 +86,15 @@ impl Recording {
         let name = if path == "-" { "standard input".into() } else { path.display().to_string() };
         let input = InputBuffer::open(path, options.encoding)
             .map_err(|error| format!("cannot read {name}: {error}"))?;
-        Ok(Recording {
-            name,
-            input,
-            format: Format::Undecided(0),
-            options: options.clone(),
-            columns: Columns::All,
-        })
+        Ok(Recording::new(name, input, options.clone()))
+    }
+
+    pub fn of_text(source: &SourceText) -> Recording {
+        Recording::new(source.name.clone(), InputBuffer::of_text(&source.text), CsvOptions::default())
+    }
+
+    fn new(name: String, input: InputBuffer, options: CsvOptions) -> Recording {
+        Recording { name, input, format: Format::Undecided(0), options, columns: Columns::All }
     }
 
     /// Leaves the other columns out of the rows that follow.

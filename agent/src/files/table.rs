@@ -21,7 +21,7 @@ pub struct CsvRows {
     /// Unknown for as long as all is ASCII.
     pub encoding: Option<&'static Encoding>,
     cells: Cells,
-    names: Vec<Text>,
+    pub names: Vec<Text>,
     header_line: u64,
     /// The header and the lines above it, which come again where exports were joined.
     headings: Vec<Sampled>,

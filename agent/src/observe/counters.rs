@@ -35,7 +35,7 @@ const COUNTERS: &[(&str, Meaning)] = &[
     ("evicted_keys", InField),
     ("dropped_values", InField),
     ("released_early", InField),
-    ("dropped_pairs", InField),
+    ("dropped_pairs", Lasting("were past the limit of a join for one window; narrow ON or the window")),
     ("waits_expired", Harmless),
     // Any link. While it is down, its state is the problem.
     ("outages", Harmless),

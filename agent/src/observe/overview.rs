@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use weir_engine::diagnostic::printable;
+use weir_engine::report::TableView;
 use weir_engine::units::format_size;
 
 use super::Verdict;
@@ -23,8 +24,8 @@ pub fn render(snapshot: &Snapshot) -> String {
         let _ = writeln!(out, "  {:<8} {text}", problem.severity.word());
     }
     out += &resources(snapshot);
-    for table in
-        [super::alarms::table, links, streams, sinks, last_errors, other_counts].map(|table| table(snapshot))
+    for table in [super::alarms::table, links, streams, tables, sinks, last_errors, other_counts]
+        .map(|table| table(snapshot))
     {
         if !table.is_empty() {
             let _ = write!(out, "\n{table}");
@@ -84,6 +85,22 @@ fn streams(snapshot: &Snapshot) -> Table {
                 .chain(counts.map(|count| count.to_string()))
                 .chain([ago(stream.last_row_at, snapshot), memory]),
         );
+    }
+    table
+}
+
+fn tables(snapshot: &Snapshot) -> Table {
+    let mut table = Table::new(["TABLE", "KEY", ">FROM FILE", ">FROM STREAMS", "USED BY"]);
+    let listed = |names: Vec<&str>| if names.is_empty() { "-".into() } else { names.join(", ") };
+    for TableView { name, key, file_rows, stream_rows } in &snapshot.tables {
+        let users = snapshot.streams.iter().filter(|stream| stream.lookups.contains(name));
+        table.row([
+            name.clone(),
+            listed(key.iter().map(String::as_str).collect()),
+            file_rows.to_string(),
+            stream_rows.to_string(),
+            listed(users.map(|stream| stream.name.as_str()).collect()),
+        ]);
     }
     table
 }

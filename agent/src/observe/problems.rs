@@ -210,20 +210,23 @@ impl<'a> Verdict<'a> {
             // The sum of some of `counters`.
             dropped: _,
             inputs: _,
+            lookups: _,
             rows_out: _,
             last_row_at: _,
         } = stream;
         let subject = &format!("{} {name}", kind.word());
-        let times = counted(*limit_hits, "time");
+        // A join's limit is not one that `memory` raises, so its counter has words of its own.
+        let at_cap = limit_hits.saturating_sub(counters.get("dropped_pairs").copied().unwrap_or(0));
+        let times = counted(at_cap, "time");
         let message = format!("reached its memory cap {times}, so results may be inexact; raise `memory`");
-        self.warn_of(subject, "limit_hits", *limit_hits, message);
+        self.warn_of(subject, "limit_hits", at_cap, message);
         self.judge_counters(subject, counters, last_trouble_at.is_none_or(|at| self.is_recent(at)));
         let holds_nothing = memory.is_some_and(|memory| memory.used_bytes == 0);
         if *kind == StreamKind::Rollup && holds_nothing && *rows_in >= ROWS_WITHOUT_A_VALUE {
             let message = format!("none of its {rows_in} rows had a number in its `value_column`");
             self.add(Severity::Warning, subject, "no_values", message);
         }
-        let message = format!("{} came too late; see `late_tolerance`", counted(*late, "row"));
+        let message = format!("{} came too late; see `late_tolerance` and `reorder`", counted(*late, "row"));
         self.warn_of(subject, "late", *late, message);
         if let Some(Incident { at, message }) = last_failure
             && self.is_recent(*at)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
-use weir_engine::report::RollupView;
+use weir_engine::report::{RollupView, TablePage};
 
 use super::snapshot::Snapshot;
 use super::taps::TapRequest;
@@ -18,6 +18,8 @@ pub enum Request {
     Tap(TapRequest),
     /// The rollup with this target, with the rings of these keys.
     Rollup(String, Range<usize>, Responder<Option<RollupView>>),
+    /// Rows of the table with this name, from this place on.
+    Table(String, usize, Responder<Option<TablePage>>),
     History(HistoryQuery, Responder<Result<HistoryPage, String>>),
 }
 

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-pub use weir_engine::report::{AlarmView, StreamKind};
+pub use weir_engine::report::{AlarmView, StreamKind, TableView};
 
 pub use crate::fleet::status::RemoteStatus;
 pub use crate::link::{LinkKind, LinkState};
@@ -33,6 +33,7 @@ pub struct Snapshot {
     pub streams: Vec<StreamStatus>,
     pub sinks: Vec<SinkStatus>,
     pub alarms: Vec<AlarmView>,
+    pub tables: Vec<TableView>,
 }
 
 /// Something that went wrong, and when.
@@ -134,6 +135,9 @@ pub struct StreamStatus {
     pub definition: String,
     /// The streams that it reads.
     pub inputs: Vec<String>,
+    /// The tables and rollups in which it looks things up.
+    #[serde(default)]
+    pub lookups: Vec<String>,
     pub rows_in: u64,
     pub rows_out: u64,
     pub late: u64,

@@ -4,6 +4,8 @@ use std::time::{Duration, Instant};
 
 use weir_engine::nodes::alarm::AlarmNode;
 use weir_engine::nodes::rollup::RollupNode;
+use weir_engine::nodes::table::TableNode;
+use weir_engine::report::TablePage;
 use weir_engine::report::{Event, EventKind, RollupView, StreamCounters, StreamId};
 use weir_engine::value::Row;
 
@@ -60,6 +62,10 @@ impl Pipeline {
                 .filter_map(|id| self.engine.node(id))
                 .map(AlarmNode::view)
                 .collect(),
+            tables: (0..setup.plan.streams().len())
+                .filter_map(|id| self.engine.node(id))
+                .map(TableNode::view)
+                .collect(),
         }
     }
 
@@ -94,6 +100,11 @@ impl Pipeline {
     pub fn rollup_view(&self, target: &str, keys: std::ops::Range<usize>) -> Option<RollupView> {
         let rollup: &RollupNode = self.engine.node(self.setup.plan.stream(target)?)?;
         Some(rollup.view(&self.setup.plan, keys, self.out.now))
+    }
+
+    pub fn table_page(&self, name: &str, first: usize) -> Option<TablePage> {
+        let table: &TableNode = self.engine.node(self.setup.plan.stream(name)?)?;
+        Some(table.page(first, self.out.now.wall_ms))
     }
 
     fn store_status(&self) -> StoreStatus {
@@ -167,6 +178,7 @@ impl Pipeline {
             kind: stream.kind,
             definition,
             inputs: self.setup.stream_names(&stream.inputs),
+            lookups: self.setup.stream_names(&stream.lookups),
             rows_in,
             rows_out,
             late,

@@ -209,6 +209,7 @@ impl Worker {
             Request::Snapshot(reply) => reply.send(self.snapshot()),
             Request::Tap(request) => self.pipeline.taps().answer(request),
             Request::Rollup(target, keys, reply) => reply.send(self.pipeline.rollup_view(&target, keys)),
+            Request::Table(name, first, reply) => reply.send(self.pipeline.table_page(&name, first)),
             Request::History(query, reply) => reply.send(self.pipeline.history(&query)),
         }
     }

@@ -170,7 +170,7 @@ impl<T: Default + Held, S: Storage> Ring<T, S> {
         while self.pop().is_some() {}
     }
 
-    fn swap(&mut self, left: usize, right: usize) {
+    pub(crate) fn swap(&mut self, left: usize, right: usize) {
         let (left, right) = (self.slot(left), self.slot(right));
         self.slots.swap(left, right);
     }

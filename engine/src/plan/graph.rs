@@ -104,7 +104,12 @@ impl Graph {
             }
         }
         for joined in &declaration.joins {
-            let id = self.find(joined)?;
+            if is_pattern(&joined.value) && !self.names.contains_key(&joined.value) {
+                let error = joined.place.error("a pattern cannot follow JOIN");
+                return Err(error.help("merge its streams in a rule of its own, and join that"));
+            }
+            let unknown = format!("there is no table or stream called `{}`", joined.value);
+            let id = self.find(joined).map_err(|error| Diagnostic { message: unknown, ..error })?;
             if self.streams[id].kind != StreamKind::Table {
                 add(id, joined);
             }

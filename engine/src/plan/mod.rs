@@ -146,6 +146,11 @@ impl Plan {
         graph::reachable(stream, |id| self.streams[id].inputs.iter().copied())
     }
 
+    /// The same, and also what changes a table that any of those follows.
+    pub fn causes(&self, stream: StreamId) -> Vec<StreamId> {
+        graph::reachable(stream, |id| self.streams[id].inputs.iter().copied().chain(self.streams[id].follows))
+    }
+
     /// The streams that a sink reads. Among history sinks, one that names a stream takes it from a pattern.
     pub fn sink_streams(&self, sink: &str) -> &[StreamId] {
         self.sinks.iter().find(|(name, _)| name == sink).map_or(&[], |(_, streams)| streams)

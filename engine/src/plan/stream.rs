@@ -60,6 +60,8 @@ pub struct Stream {
     pub has_timers: bool,
     /// Whether it needs `Step::Settle`.
     pub settles: bool,
+    /// A table whose changes it acts on. It gets a `Step::Settle` after each of the table's.
+    pub follows: Option<StreamId>,
     /// `None` if it has no state to save.
     pub identity: Option<Identity>,
     /// The most that its state can take.
@@ -123,6 +125,7 @@ impl Stream {
             has_clock: false,
             has_timers: false,
             settles: false,
+            follows: None,
             identity: None,
             memory_bytes: 0,
             resident_bytes: 0,

@@ -28,6 +28,9 @@ pub struct Running {
     /// Whether it reads `weir_events`, directly or not.
     pub reads_events: bool,
     readers: Vec<Reader>,
+    settles: bool,
+    /// The nodes that follow its keys.
+    followers: Vec<StreamId>,
     /// Whether some reader has a window, or leads to one. Only then is the watermark kept.
     feeds_window: bool,
     /// Whether it or a stream before it has several inputs, so that a row may overtake results still to come.
@@ -56,7 +59,7 @@ pub struct Flow {
     queued_events: RefCell<VecDeque<Event>>,
     /// How many readers of `weir_events` are at work.
     busy_with_events: Cell<usize>,
-    /// The nodes that have had a row and are owed a `Step::Settle`.
+    /// The nodes that have had a step and are owed a `Step::Settle`.
     unsettled: RefCell<Vec<StreamId>>,
 }
 
@@ -84,6 +87,7 @@ impl Flow {
             let inputs = || stream.inputs.iter().map(|input| &streams[*input]);
             streams.push(Running {
                 node: start(stream, seed),
+                settles: stream.settles,
                 reads_events: id == events || inputs().any(|input| input.reads_events),
                 follows_merge: stream.inputs.len() > 1 || inputs().any(|input| input.follows_merge),
                 ..Running::default()
@@ -96,6 +100,9 @@ impl Flow {
             }
         }
         for id in reading_order(planned) {
+            if let Some(table) = planned[id].follows {
+                streams[table].followers.push(id);
+            }
             let inputs = &planned[id].inputs;
             let all_close = inputs.len() == 1 || inputs.iter().all(|input| planned[*input].closes.is_some());
             for &input in inputs {
@@ -250,7 +257,7 @@ impl Pass<'_> {
             self.pass_watermark_on(id);
         }
         flow.busy_with_events.update(|busy| busy - usize::from(stream.reads_events));
-        if flow.plan.streams()[id].settles && matches!(step, Step::Row(_)) {
+        if stream.settles && !matches!(step, Step::Settle) {
             let mut unsettled = flow.unsettled.borrow_mut();
             if !unsettled.contains(&id) {
                 unsettled.push(id);
@@ -280,6 +287,10 @@ impl Pass<'_> {
         self.send_events();
         while let Some(id) = { self.flow.unsettled.borrow_mut().pop() } {
             self.step(id, Step::Settle);
+            for follower in &self.flow.streams[id].followers {
+                self.step(*follower, Step::Settle);
+            }
+            self.send_events();
         }
     }
 

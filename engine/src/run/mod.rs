@@ -85,11 +85,11 @@ impl Engine {
         });
         let mut timed_by = vec![Vec::new(); streams.len()];
         for &id in timed.iter().filter(|id| streams[**id].has_timers) {
+            let mut moved_by = flow.plan.causes(id);
             // Any row may raise an event.
-            let moved_by = match flow.streams[id].reads_events {
-                true => (0..streams.len()).collect(),
-                false => flow.plan.upstream(id),
-            };
+            if moved_by.contains(&flow.events) {
+                moved_by = (0..streams.len()).collect();
+            }
             for source in moved_by.into_iter().filter(|source| streams[*source].node.is_none()) {
                 timed_by[source].push(id);
             }

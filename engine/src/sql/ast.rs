@@ -1,6 +1,7 @@
 //! The syntax tree.
 
 use serde::Serialize;
+use weir_core::join::JoinKind;
 use weir_core::time::Period;
 use weir_core::window::Bounds;
 
@@ -22,7 +23,8 @@ pub struct Name {
 pub struct Query {
     pub fields: Vec<Field>,
     pub from: From,
-    pub from_alias: Option<Text>,
+    pub from_alias: Option<Name>,
+    pub joins: Vec<Join>,
     pub condition: Option<Expr>,
     pub keys: Vec<Expr>,
     pub window: Option<Window>,
@@ -33,17 +35,45 @@ pub struct Query {
 }
 
 pub enum From {
-    Stream(Name),
+    /// Streams and patterns, whose rows are merged. There is at least one.
+    Streams(Vec<Name>),
     Subquery(Box<Query>),
 }
 
+pub struct Join {
+    pub kind: JoinKind,
+    /// `CROSS JOIN` is an inner join that says that it means to have no condition.
+    pub is_cross: bool,
+    /// The words up to JOIN.
+    pub span: Span,
+    /// A stream or a table.
+    pub name: Name,
+    pub alias: Option<Name>,
+    pub on: Option<Expr>,
+}
+
 impl Query {
-    /// The stream that the innermost query reads.
-    pub fn stream(&self) -> &Name {
+    /// The streams and patterns that the innermost query reads.
+    pub fn streams(&self) -> &[Name] {
         match &self.from {
-            From::Stream(name) => name,
-            From::Subquery(query) => query.stream(),
+            From::Streams(names) => names,
+            From::Subquery(query) => query.streams(),
         }
+    }
+
+    /// The name after FROM, if there is just one.
+    pub fn only_stream(&self) -> Option<&Name> {
+        match &self.from {
+            From::Streams(names) if names.len() == 1 => names.first(),
+            _ => None,
+        }
+    }
+
+    /// Its joins and those of its subqueries.
+    pub fn all_joins(&self) -> Vec<&Join> {
+        let mut joins = if let From::Subquery(query) = &self.from { query.all_joins() } else { Vec::new() };
+        joins.extend(&self.joins);
+        joins
     }
 }
 
@@ -58,6 +88,30 @@ pub struct Expr {
     pub operands: Vec<Expr>,
     pub span: Span,
     pub height: usize,
+}
+
+impl Expr {
+    /// The conditions that AND joins here. Any other expression is its own only term.
+    pub fn terms(&self) -> Vec<&Expr> {
+        match self.node {
+            Node::Operator(Operator::And) => self.operands.iter().flat_map(Expr::terms).collect(),
+            _ => vec![self],
+        }
+    }
+
+    /// Every name that stands before a dot in it.
+    pub fn qualifiers(&self) -> Box<dyn Iterator<Item = &Text> + '_> {
+        let own = self.as_qualified().map(|(qualifier, _)| qualifier);
+        Box::new(own.into_iter().chain(self.operands.iter().flat_map(Expr::qualifiers)))
+    }
+
+    /// The two names of `a.x`.
+    pub fn as_qualified(&self) -> Option<(&Text, &Text)> {
+        match (&self.node, self.operands.first().map(|operand| &operand.node)) {
+            (Node::Key { name, arrow: false }, Some(Node::Name(qualifier))) => Some((qualifier, name)),
+            _ => None,
+        }
+    }
 }
 
 pub enum Node {

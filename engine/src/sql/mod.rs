@@ -2,6 +2,7 @@
 
 pub mod ast;
 mod expression;
+mod from;
 mod lexer;
 mod normal_form;
 mod parser;

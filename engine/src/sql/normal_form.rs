@@ -4,6 +4,8 @@
 //! duration play no part. The form of a query that a release accepts must never change: a new clause
 //! adds a part under a new label, and only where the query has that clause.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 use weir_core::time::Period;
 use weir_core::window::Bounds;
@@ -14,7 +16,7 @@ use crate::value::Text;
 #[derive(Default)]
 pub struct NormalForm {
     bytes: Vec<u8>,
-    /// The names of the stream of the query in hand. `name.*` is then the same as `*`.
+    /// The names of the stream of the query in hand, if it has no join. `name.*` is then the same as `*`.
     qualifiers: Vec<Text>,
 }
 
@@ -43,21 +45,29 @@ impl NormalForm {
     }
 
     fn query(&mut self, query: &Query) {
-        let stream = if let From::Stream(name) = &query.from { Some(name.text.clone()) } else { None };
-        let qualifiers = stream.into_iter().chain(query.from_alias.clone()).collect();
+        let names = query.only_stream().into_iter().chain(&query.from_alias);
+        let qualifiers = names.filter(|_| query.joins.is_empty()).map(|name| name.text.clone()).collect();
         let outer_qualifiers = std::mem::replace(&mut self.qualifiers, qualifiers);
         for field in &query.fields {
             self.part("field", (field.alias.as_ref().map(|alias| &alias.text), field.invisible));
             self.expr(&field.expr);
         }
         match &query.from {
-            From::Stream(name) => self.part("from", &name.text),
+            From::Streams(names) => {
+                for name in names.iter().map(|name| &name.text).collect::<BTreeSet<_>>() {
+                    self.part("from", name);
+                }
+            }
             From::Subquery(inner) => {
                 self.part("subquery", ());
                 self.query(inner);
             }
         }
-        self.part("as", &query.from_alias);
+        self.part("as", query.from_alias.as_ref().map(|alias| &alias.text));
+        for join in &query.joins {
+            self.part("join", (join.kind, &join.name.text, join.alias.as_ref().map(|alias| &alias.text)));
+            self.clause("on", &join.on);
+        }
         self.clause("where", &query.condition);
         self.clause("key", &query.keys);
         if let Some(window) = &query.window {

@@ -1,9 +1,9 @@
 //! The cursor over the tokens, and the clauses of a query.
 
-use super::ast::{Field, From, Name, Node, Query};
+use super::ast::{Field, Name, Node, Query};
 use super::lexer::{RESERVED, Token, is_reserved};
 use super::{MAX_NESTING, Result, Span, SqlError};
-use crate::diagnostic::{abridged, closest};
+use crate::diagnostic::abridged;
 
 const MAX_SUBQUERIES: usize = 8;
 
@@ -160,15 +160,18 @@ impl<'a> Parser<'a> {
         if !self.take("FROM") {
             return Err(self.unexpected("a comma, AS or FROM"));
         }
-        let (from, from_alias) = (self.source()?, self.source_alias()?);
-        self.refuse_joins()?;
+        let (from, from_alias) = self.source()?;
+        let joins = self.joins()?;
         let condition = self.after("WHERE", Self::expression)?;
         let (keys, window) = self.after("GROUP", Self::grouping)?.unwrap_or_default();
         let having = self.after("HAVING", Self::expression)?;
         let order = self.order_by()?;
         let limit = self.after("LIMIT", |parser| parser.count("a number of rows"))?;
-        self.refuse_joins()?;
-        Ok(Query { fields, from, from_alias, condition, keys, window, having, order, limit })
+        if self.is_at(0, "UNION") {
+            return Err(SqlError::new(&self.span(), "there is no UNION")
+                .help("one query can merge the rows of several streams: SELECT ... FROM a, b"));
+        }
+        Ok(Query { fields, from, from_alias, joins, condition, keys, window, having, order, limit })
     }
 
     fn field(&mut self) -> Result<Field> {
@@ -180,45 +183,13 @@ impl<'a> Parser<'a> {
         Ok(Field { invisible: self.take("INVISIBLE"), expr, alias })
     }
 
-    fn source(&mut self) -> Result<From> {
-        if !self.is_at(0, "(") {
-            let name = self.name("a stream")?;
-            return match self.is_at(0, "-") || self.is_at(0, "/") || self.is_at(0, ".") {
-                true => Err(self
-                    .unexpected("the next clause")
-                    .help("a stream name with such a character goes in backticks")),
-                false => Ok(From::Stream(name)),
-            };
-        }
+    pub fn subquery(&mut self) -> Result<Query> {
         if self.nesting == MAX_SUBQUERIES {
             return Err(SqlError::new(
                 &self.span(),
                 format!("subqueries are nested more than {MAX_SUBQUERIES} deep"),
             ));
         }
-        self.nested(|parser| parser.in_parentheses(Self::query)).map(|query| From::Subquery(query.into()))
-    }
-
-    fn source_alias(&mut self) -> Result<Option<crate::value::Text>> {
-        // A misspelt keyword is more likely than an alias that looks like one.
-        let clauses = ["WHERE", "GROUP", "HAVING", "ORDER", "LIMIT", "UNION"];
-        let is_bare_alias = matches!(self.peek(), Token::Word(word) if !is_reserved(word) && closest(word, clauses).is_none());
-        if is_bare_alias || self.take("AS") {
-            self.name("a name").map(|name| Some(name.text))
-        } else {
-            Ok(None)
-        }
-    }
-
-    fn refuse_joins(&self) -> Result<()> {
-        if ["JOIN", "INNER", "LEFT", "RIGHT", "FULL", "CROSS"].iter().any(|word| self.is_at(0, word)) {
-            return Err(SqlError::new(&self.span(), "JOIN is not supported")
-                .help("a rule reads one stream; subscribe to both topics in one source and use latest()"));
-        }
-        if self.is_at(0, "UNION") {
-            Err(SqlError::new(&self.span(), "UNION is not supported"))
-        } else {
-            Ok(())
-        }
+        self.nested(|parser| parser.in_parentheses(Self::query))
     }
 }

@@ -30,6 +30,9 @@ fn steady_rows_allocate_nothing() {
         rule("SELECT avg(v) OVER (PARTITION BY k RANGE 5s) AS a FROM (SELECT k, v FROM e)"),
         rule("SELECT k, time_avg(v) AS a, increase(ts) AS n FROM e GROUP BY k, site, WINDOW(EVERY 1s ZONE 'Europe/Berlin' HOLD 9s BY k)"),
         rule("SELECT counter_step(ts) OVER (PARTITION BY k) AS n FROM e WHERE deadband(v, '5%') OVER (PARTITION BY k)"),
+        rule("SELECT k, v * t.ct AS kw, t.* FROM e JOIN t ON t.k = e.k AND t.site = e.site AND t.ct > 0")
+            + "\n[table.t]\nkey = ['k', 'site']\nfile = '[{\"k\": \"d1\", \"site\": \"1\", \"ct\": 40}]'",
+        rule("SELECT e.k, v - t.v AS step FROM e LEFT JOIN t ON t.k = e.k") + "\n[table.t]\nkey = 'k'\nfile = '[]'",
         "[alarm.a]\nfrom = 'e'\nby = 'k'\nwhen = 'v > 2'\nfor = '50ms'".into(),
         "[alarm.a]\nfrom = 'e'\nby = 'k'\nsilent_for = '50ms'\ncolumns = 'v'".into(),
         "[[rollup]]\nfrom = 'e'\nvalue_column = 'v'\nby = ['k']\ntime = '1s'\nintervals = 3\nencoding = 'arle'".into(),

@@ -75,7 +75,8 @@ fn mistakes_are_refused_with_their_cause() {
     for (sql, cause) in [
         ("SELECT avgg(v) FROM s", "did you mean `avg`"),
         ("SELECT compress(v, 'gzip') FROM s", "`compress` is not supported"),
-        ("SELECT v FROM s LEFT JOIN t ON a = b", "JOIN is not supported"),
+        ("SELECT v FROM s LEFT JOIN t ON a = b", "table"),
+        ("SELECT v FROM s UNION SELECT v FROM t", "FROM a, b"),
         ("SELECT v AS end FROM s", "backticks"),
         ("SELECT abs(v, 1) FROM s", "takes 1 argument, not 2"),
         ("SELECT abs(v) OVER () FROM s", "takes no OVER"),
@@ -257,5 +258,46 @@ fn corners_of_the_language() {
                 sql,
             );
         }
+    }
+}
+
+/// The black-box tests compare their rows with the expected ones, and give them their files.
+#[test]
+fn whole_configs_give_the_same_rows_through_restarts() {
+    for case in cases("streams").iter().chain(&cases("alarms")) {
+        // The agent reads files and buses, so `test_cases.py` has those cases.
+        let has_bus = case["config"].as_str().unwrap().contains("[bus.");
+        if case["error"] == true || case["files"].is_object() || has_bus {
+            continue;
+        }
+        let inputs = case["inputs"].as_object().unwrap();
+        let mut config = case["config"].as_str().unwrap().to_owned();
+        let mut arrivals = Vec::new();
+        for (stream, rows) in inputs {
+            if !config.contains(&format!("[source.{stream}]")) {
+                config += &format!("\n[source.'{stream}']\n");
+                if let Some(field) = case["event_time"][stream].as_str() {
+                    config += &format!("time_field = '{field}'\n");
+                }
+            }
+            arrivals.extend(
+                rows.as_array().unwrap().iter().map(|row| (row["at"].as_i64().unwrap(), stream, row)),
+            );
+        }
+        arrivals.sort_by_key(|(at, ..)| *at);
+        let outputs = EVERY_WAY.map(|restarts| {
+            let plan = plan_text(&config).unwrap_or_else(|error| panic!("{error}"));
+            let events = plan.stream("weir_events").unwrap();
+            let mut rig = Rig::new(plan, restarts);
+            for (at, stream, row) in &arrivals {
+                rig.wait_until(*at);
+                rig.push(stream, row);
+            }
+            rig.finish();
+            // A trouble is told once in a while, and again after a restart.
+            rig.out.0.retain(|(stream, ..)| *stream != events);
+            rig.out.0
+        });
+        assert!(outputs.iter().all(|output| *output == outputs[0]), "{}: {outputs:#?}", case["name"]);
     }
 }

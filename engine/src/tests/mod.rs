@@ -12,6 +12,7 @@ mod limits;
 mod rollups;
 mod saved;
 mod sources;
+mod streams;
 mod timers;
 mod windows;
 
@@ -23,7 +24,7 @@ use serde_json::Value as Json;
 
 use crate::config::document;
 use crate::config::item::{Item, Parsed};
-use crate::diagnostic::SourceText;
+use crate::diagnostic::{Located, SourceText};
 use crate::nodes::rule::plan::RulePlan;
 use crate::nodes::rule::query;
 use crate::plan::Plan;
@@ -32,8 +33,8 @@ use crate::report::{StreamCounters, StreamId};
 use crate::run::{Engine, Output, Record, Stamp};
 use crate::saved::journal::Replay;
 use crate::time::{Now, TimeField};
-use crate::value::Row;
 use crate::value::columns::Columns;
+use crate::value::{Row, Text};
 use crate::{json, nodes};
 
 /// How a test interrupts the engine after every call.
@@ -77,7 +78,7 @@ fn plan_query(
     memory_bytes: usize,
 ) -> Result<Plan, String> {
     let time_field = time_field.map(|name| TimeField { name: name.into(), format: Default::default() });
-    query::plan(argument("query", sql), time_field, |rule| {
+    query::plan(argument("query", sql), time_field, Vec::new(), |rule| {
         rule.late_tolerance_ms = tolerance_ms;
         rule.memory_bytes = memory_bytes;
     })
@@ -98,7 +99,7 @@ fn read_spec(text: &str) -> Parsed<Spec> {
     let root = document::parse(SourceText { name: "weir.toml".into(), text: text.into() })?;
     let kinds: Vec<_> = nodes::KINDS.iter().map(|kind| kind.table).collect();
     let root = root.section(&[&kinds, &["agent", "vars", "broker", "source", "sink"]])?;
-    let mut spec = Spec { nodes: nodes::read(&root)?, ..Spec::default() };
+    let mut spec = Spec { nodes: nodes::read(&root, &mut InlineFiles)?, ..Spec::default() };
     for item in root.or("vars", &[][..], Item::entries)? {
         spec.variables.insert(item.key.clone(), item.scalar()?);
     }
@@ -111,6 +112,19 @@ fn read_spec(text: &str) -> Parsed<Spec> {
         spec.sinks.push(SinkSpec { name: item.key.clone(), from, retention: Some((1, 1)) });
     }
     Ok(spec)
+}
+
+/// Takes a file's name for its content, a JSON array of rows.
+struct InlineFiles;
+
+impl nodes::RowFiles for InlineFiles {
+    fn read(&mut self, file: &Located<String>, _: usize, each: &mut nodes::EachRow) -> Parsed<Vec<Text>> {
+        let rows = json::parse(&file.value).unwrap();
+        for (line, row) in (1..).zip(rows.need_array().unwrap().iter()) {
+            each(line, row.need_object().unwrap())?;
+        }
+        Ok(Vec::new())
+    }
 }
 
 fn rule(name: &str, sql: &str) -> String {

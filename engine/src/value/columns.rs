@@ -19,6 +19,10 @@ fn packed(padded: &[u8; 16], len: usize) -> u128 {
 }
 
 impl Names {
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     /// A name and its place.
     pub fn find(&self, name: &str) -> Option<(usize, &Text)> {
         self.search(name).ok().map(|index| (index, &self.0[index].1))

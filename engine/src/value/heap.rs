@@ -78,7 +78,12 @@ impl Sequence<Value> for Array {
 pub struct KeyParts<'a>(pub &'a [Value]);
 
 impl KeyParts<'_> {
-    /// One of the `count` parts of a key.
+    /// The `count` parts of a key.
+    pub fn split(key: &Value, count: usize) -> impl Iterator<Item = Value> {
+        (0..count).map(move |index| KeyParts::part(key, index, count))
+    }
+
+    /// One of them.
     pub fn part(key: &Value, index: usize, count: usize) -> Value {
         match key {
             Value::Array(parts) if count > 1 => parts.get(index).cloned().unwrap_or_default(),

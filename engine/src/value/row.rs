@@ -2,7 +2,7 @@
 
 use weir_core::{Held, block_bytes};
 
-use super::costs::COLUMN_BYTES;
+use super::costs::{COLUMN_BYTES, ROW_BYTES};
 use super::{Text, Value, text_heap_bytes};
 
 /// No name occurs twice. Clearing a row keeps its buffer, so a reused row allocates nothing.
@@ -101,6 +101,24 @@ impl Row {
         }
     }
 
+    /// Becomes a copy of these columns, in its own buffer where that fits. It keeps no spare room, which
+    /// would not count against a cap.
+    #[inline]
+    pub fn refill<'a>(&mut self, columns: impl IntoIterator<Item = (&'a Text, &'a Value)>) {
+        let mut len = 0;
+        for (name, value) in columns {
+            self.place(len, name).clone_from(value);
+            len += 1;
+        }
+        self.end_at(len);
+        self.fields.shrink_to_fit();
+    }
+
+    /// The columns that are not null.
+    pub fn present(&self) -> impl Iterator<Item = (&Text, &Value)> {
+        self.iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| (name, value))
+    }
+
     /// Adds a column, or replaces its value.
     pub fn set(&mut self, name: impl Into<Text>, value: Value) {
         let name = name.into();
@@ -144,8 +162,16 @@ impl Row {
 
     fn merge(&mut self, last_wins: bool) {
         let fields = &mut self.fields;
-        let repeats = |at: usize| fields[..at].iter().any(|(name, _)| *name == fields[at].0);
-        if fields.len() <= 32 && !(1..fields.len()).any(repeats) {
+        // A few columns are merged in place, which allocates nothing.
+        if fields.len() <= 32 {
+            for at in (1..fields.len()).rev() {
+                if let Some(earlier) = fields[..at].iter().rposition(|(name, _)| *name == fields[at].0) {
+                    let (_, value) = fields.remove(at);
+                    if last_wins {
+                        fields[earlier].1 = value;
+                    }
+                }
+            }
             return;
         }
         let mut order: Vec<usize> = (0..fields.len()).collect();
@@ -185,6 +211,10 @@ impl PartialEq for Row {
 }
 
 impl Held for Row {
+    fn nominal_bytes() -> usize {
+        ROW_BYTES
+    }
+
     fn heap_bytes(&self) -> usize {
         let owned: usize = self.iter().map(|(name, value)| text_heap_bytes(name) + value.heap_bytes()).sum();
         block_bytes(self.len() * COLUMN_BYTES) + owned

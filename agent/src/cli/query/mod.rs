@@ -1,13 +1,14 @@
 //! `weir query`.
 
 mod printer;
+mod tables;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use weir_engine::diagnostic::{Diagnostic, printable};
+use weir_engine::diagnostic::{Diagnostic, Located, printable};
 use weir_engine::nodes::rule::query;
 use weir_engine::plan::Plan;
 use weir_engine::plan::spec::argument;
@@ -40,7 +41,13 @@ pub struct Args {
     /// How long windows stay open for rows that come out of order
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = parse_duration)]
     late_tolerance: Duration,
-    /// The cap on the query's state
+    /// How long a row waits for earlier ones, so that rows are taken in the order of their times
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, requires = "time_field")]
+    reorder: Option<Duration>,
+    /// A file for the query to join, keyed by the columns that ON equates; may be given more than once
+    #[arg(long, value_name = "NAME=FILE", value_parser = tables::parse)]
+    table: Vec<(String, String)>,
+    /// The cap on the query's state, and on each table
     #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = parse_size)]
     memory: u64,
     /// How to print the rows
@@ -67,7 +74,11 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let format = args.time.apply(TimeFormat::default(), &args.time_field)?;
     let time_field = args.time_field.first().map(|name| TimeField { name: name.into(), format });
     let memory_bytes = usize::try_from(args.memory).unwrap_or(usize::MAX / 2);
-    let plan = Arc::new(query::plan(argument("query", &args.sql), time_field.clone(), |rule| {
+    let sql = argument("query", &args.sql);
+    let tables = tables::read(&args.table, &sql, memory_bytes)?;
+    let plan = Arc::new(query::plan(sql.clone(), time_field.clone(), tables, |rule| {
+        let delay_ms = args.reorder.map(|delay| delay.as_millis() as i64).filter(|ms| *ms > 0);
+        rule.reorder_ms = delay_ms.map(|value| Located { value, place: sql.place });
         rule.memory_bytes = memory_bytes;
         rule.late_tolerance_ms = args.late_tolerance.as_millis() as i64;
     })?);

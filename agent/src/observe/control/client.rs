@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
-use weir_engine::report::RollupView;
+use weir_engine::report::{RollupView, TablePage};
 
 use super::{Question, SOCKET_NAME, TailNotice, at_socket, runtime_socket};
 use crate::config;
@@ -102,6 +102,19 @@ impl Client {
                 return Ok(Some(RollupView { rings, ..page }));
             }
         }
+    }
+
+    /// A table's rows in JSON Lines, fetched a page at a time.
+    pub fn table(&self, name: &str) -> Result<String, String> {
+        let mut lines = String::new();
+        let mut next = Some(0);
+        while let Some(first) = next {
+            let (page, _) = self.ask::<Option<TablePage>>(&Question::Table { name: name.into(), first })?;
+            let page = page.ok_or("a reload removed the table")?;
+            lines += &page.lines;
+            next = page.next;
+        }
+        Ok(lines)
     }
 
     pub fn history(&self, query: &HistoryQuery) -> Result<HistoryPage, String> {

@@ -24,6 +24,7 @@ enum Question {
     Status,
     Tail(String),
     Rollup { target: String, first_key: usize },
+    Table { name: String, first: usize },
     History(HistoryQuery),
 }
 

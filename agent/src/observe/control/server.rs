@@ -103,6 +103,9 @@ async fn serve(mut stream: UnixStream, requester: Requester) -> io::Result<()> {
         Ok(Question::Rollup { target, first_key }) => {
             encode(&requester.rollup(&target, first_key, INTERVALS_A_PAGE).await)
         }
+        Ok(Question::Table { name, first }) => {
+            encode(&requester.ask(|reply| Request::Table(name, first, reply)).await)
+        }
         Ok(Question::History(query)) => {
             encode(&requester.ask(|reply| Request::History(query, reply)).await.flatten())
         }

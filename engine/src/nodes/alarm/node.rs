@@ -6,11 +6,12 @@ use std::sync::Arc;
 use weir_core::Held;
 use weir_core::alarm::{Context, Instant};
 
-use super::plan::{AlarmPlan, COLUMNS, Column, LISTED_CHARS, LISTED_KEYS};
+use super::plan::{AlarmPlan, COLUMNS, Column, Expected, LISTED_CHARS, LISTED_KEYS};
 use super::reader::Reader;
 use super::state::{Change, Report, State, Subject};
 use crate::diagnostic::abridged;
 use crate::node::{Call, Due, Emit, Incoming, Node, Signal, Stamp, Step, Tally};
+use crate::nodes::table::TableNode;
 use crate::report::{ActiveKey, AlarmView};
 use crate::saved::journal::{Record, Replay, Unreadable, Unsaved};
 use crate::time::Now;
@@ -126,7 +127,7 @@ impl AlarmNode {
         subject.clear();
     }
 
-    /// Starts to watch the keys that must report.
+    /// Starts to watch the keys that must report, and forgets those that have left the table meanwhile.
     #[cold]
     fn follow_expected(&self, call: &Call, out: &mut dyn Emit, tally: &mut Tally) {
         self.knows_expected.set(true);
@@ -134,6 +135,48 @@ impl AlarmNode {
         if self.plan.by.is_empty() && !is_watched {
             self.take(Change::Expect, &Subject::default(), call, out, tally);
         }
+        let earlier: Vec<Value> = self.state.borrow().alarms.expected().cloned().collect();
+        for key in earlier.iter().filter(|_| !self.plan.by.is_empty()) {
+            let key = KeyParts::split(key, self.plan.by.len()).collect();
+            self.follow_key(Subject { key, ..Subject::default() }, call, out, tally);
+        }
+        if let Some(expected) = &self.plan.expected {
+            expected.node(call).each_key(0, |key| {
+                self.follow_key(expected.subject(key), call, out, tally);
+                true
+            });
+        }
+    }
+
+    /// Expects a key if the table has it, and forgets it if the table no longer does.
+    fn follow_key(&self, subject: Subject, call: &Call, out: &mut dyn Emit, tally: &mut Tally) {
+        let is_listed = self.plan.expected.as_ref().is_some_and(|expected| expected.has(&subject, call));
+        let standing = self.state.borrow().alarms.standing(&KeyParts(&subject.key)).map(|it| it.is_expected);
+        match (is_listed, standing) {
+            (true, None | Some(false)) => self.take(Change::Expect, &subject, call, out, tally),
+            (false, Some(true)) => self.take(Change::Forget, &subject, call, out, tally),
+            _ => {}
+        }
+    }
+}
+
+impl Expected {
+    fn node<'a>(&self, call: &Call<'a>) -> &'a TableNode {
+        call.nodes.get(self.table).expect("the planner has found a table")
+    }
+
+    /// A key of the table, in the order of `by`.
+    fn subject(&self, key: &Value) -> Subject {
+        let key = self.places.iter().map(|place| KeyParts::part(key, *place, self.places.len())).collect();
+        Subject { key, ..Subject::default() }
+    }
+
+    fn has(&self, subject: &Subject, call: &Call) -> bool {
+        let mut key = subject.key.clone();
+        for (part, place) in subject.key.iter().zip(&self.places) {
+            key[*place] = part.clone();
+        }
+        self.node(call).has_key(&KeyParts(&key), call.now.wall_ms)
     }
 }
 
@@ -146,8 +189,14 @@ impl Node for AlarmNode {
         if !self.knows_expected.get() {
             self.follow_expected(call, out, tally);
         }
-        if let Step::Row(incoming) = step {
-            self.take_row(incoming, call, out, tally);
+        match (step, &self.plan.expected) {
+            (Step::Row(incoming), _) => self.take_row(incoming, call, out, tally),
+            (Step::Settle, Some(expected)) => {
+                for key in expected.node(call).changed_keys().iter() {
+                    self.follow_key(expected.subject(key), call, out, tally);
+                }
+            }
+            _ => {}
         }
     }
 

@@ -15,9 +15,11 @@ use crate::nodes::rule::plan::expr::Expr;
 use crate::nodes::rule::plan::scope::{Input, Place, Scope, Surroundings};
 use crate::nodes::rule::plan::stage::Stage;
 use crate::nodes::rule::plan::{budget, traps};
+use crate::nodes::table::TableSpec;
 use crate::plan::{NodePlan, Planner, Stream, Width};
+use crate::report::{StreamId, StreamKind};
 use crate::saved::identity::Identity;
-use crate::sql::{self, NormalForm, SqlError};
+use crate::sql::{self, NormalForm};
 use crate::units::format_duration;
 use crate::value::costs::COLUMN_BYTES;
 use crate::value::{Text, Value};
@@ -36,6 +38,7 @@ pub struct AlarmPlan {
     pub settings: AlarmSettings,
     /// `None` for an alarm on silence.
     pub conditions: Option<Conditions>,
+    pub expected: Option<Expected>,
     pub by: Vec<Column>,
     pub columns: Vec<Column>,
     /// The slots that its expressions read, and the values of their `Op::Setting`s.
@@ -49,6 +52,13 @@ pub struct Conditions {
     pub clear: Option<Expr>,
 }
 
+/// The table whose keys must report.
+pub struct Expected {
+    pub table: StreamId,
+    /// For each column of `by`, its place in the table's key.
+    pub places: Vec<usize>,
+}
+
 pub struct Column {
     pub name: Text,
     pub value: Expr,
@@ -60,8 +70,12 @@ impl AlarmPlan {
         if one_key > spec.memory_bytes {
             return Err(too_small(&spec.name.place, spec.memory_bytes, one_key));
         }
-        let surroundings =
-            Surroundings { rule: &spec.name.value, streams: planner.streams, variables: planner.variables };
+        let surroundings = Surroundings {
+            rule: &spec.name.value,
+            streams: planner.streams,
+            variables: planner.variables,
+            only_input: None,
+        };
         let mut scope = Scope::without_query(&surroundings);
         let conditions = match &spec.trigger {
             Trigger::Condition { when, clear } => Some(Conditions {
@@ -75,11 +89,17 @@ impl AlarmPlan {
         names.extend(COLUMNS.map(Text::new));
         let columns = columns(&spec.columns, &mut names, &mut scope, planner)?;
         let slots = scope.stage;
+        let expected = match &spec.trigger {
+            Trigger::Silence { expect: Some(table) } => Some(expected(table, &by, planner)?),
+            _ => None,
+        };
+        stream.follows = expected.as_ref().map(|expected| expected.table);
         stream.summary = if conditions.is_some() { "alarm" } else { "alarm on silence" }.into();
         stream.description = describe(spec);
         stream.reads = slots.columns();
         stream.needs = slots.column_names().cloned().collect();
         stream.lookups = scope.lookups;
+        stream.lookups.extend(stream.follows);
         stream.has_clock = true;
         stream.has_timers = true;
         stream.identity = Some(identity(spec));
@@ -97,6 +117,7 @@ impl AlarmPlan {
                 limit_bytes: spec.memory_bytes as u64,
             },
             conditions,
+            expected,
             by,
             columns,
             slots,
@@ -113,17 +134,33 @@ fn condition(text: &Located<String>, scope: &mut Scope, planner: &mut Planner) -
         return Err(text.place.error("an alarm's condition cannot count hits").help("count them in a rule"));
     }
     planner.warnings.extend(traps::in_expression(&parsed).into_iter().map(|warning| warning.placed(text)));
+    let why = "an alarm's condition takes no analytic call";
+    scope
+        .refuse_analytic_calls(why, "compute it in a rule, and alarm on that")
+        .map_err(|error| error.placed(text))?;
     let stage = &scope.stage;
-    let mut stateful =
-        stage.analytics.iter().map(|call| call.slot).chain(stage.leads.iter().map(|call| call.slot));
-    if let Some(slot) = stateful.next() {
-        let error = SqlError::new(&scope.slot_spans[slot], "an alarm's condition takes no analytic call");
-        return Err(error.help("compute it in a rule, and alarm on that").placed(text));
-    }
     for (slot, column) in &stage.columns[known_columns..] {
         planner.warn_if_absent(column, || text.place_of(scope.slot_spans[*slot].clone()));
     }
     Ok(compiled.three_valued())
+}
+
+fn expected(name: &Located<String>, by: &[Column], planner: &Planner) -> Parsed<Expected> {
+    let table =
+        planner.find(&name.value).and_then(|(id, stream)| Some((id, stream.defined_as::<TableSpec>()?)));
+    let Some((table, TableSpec { key, .. })) = table else {
+        let tables = planner.streams.iter().filter(|stream| stream.kind == StreamKind::Table);
+        let error = name.place.error(format!("there is no table called `{}`", name.value));
+        return Err(error.suggest(&name.value, tables.map(|table| table.name.as_str())));
+    };
+    if by.is_empty() || by.len() != key.len() {
+        let error =
+            name.place.error("`by` and the table's `key` must have the same number of columns, at least one");
+        return Err(error.help(format!("the table's key is [{}]", key.join(", "))));
+    }
+    // Columns go by their names if those are the same, and otherwise by their order.
+    let by_name = by.iter().map(|column| key.iter().position(|part| *part == column.name));
+    Ok(Expected { table, places: by_name.collect::<Option<_>>().unwrap_or_else(|| (0..by.len()).collect()) })
 }
 
 /// The columns to copy from a row. `names` has the alarm's columns so far, and gets these.

@@ -5,10 +5,10 @@ use std::cell::Cell;
 use super::plan::{AlarmPlan, Column};
 use super::state::{Alarms, Change, Subject};
 use crate::functions::Outcome;
-use crate::json;
 use crate::node::{Call, Incoming};
 use crate::nodes::rule::run::eval::{Env, Frame, InPlace, Workspace};
 use crate::nodes::rule::run::lookups::Live;
+use crate::nodes::table::push_key_part;
 use crate::value::heap::KeyParts;
 use crate::value::limits::MAX_ROW_BYTES;
 use crate::value::{Text, Value};
@@ -93,18 +93,9 @@ impl Subject {
     /// value, the details keep it as it was written.
     #[inline]
     pub fn add_matched_by_text(&mut self, name: &Text, value: &Value) {
-        let spelled = match value.as_str() {
-            Some("true") => Some(Value::Bool(true)),
-            Some("false") => Some(Value::Bool(false)),
-            Some(text) if text.starts_with(|first: char| first.is_ascii_digit() || first == '-') => {
-                let number = json::parse_number(text).map(Value::Number);
-                number.filter(|number| json::to_string(number) == text)
-            }
-            _ => None,
-        };
-        if spelled.is_some() {
+        push_key_part(&mut self.key, value, &mut self.buffer);
+        if self.key.last() != Some(value) {
             self.details.push(name.clone(), value.clone());
         }
-        self.key.push(spelled.unwrap_or_else(|| value.clone()));
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::plan::AlarmPlan;
 use crate::config::item::{DEFAULT_CAP_BYTES, Item, Parsed, Section};
 use crate::diagnostic::{Diagnostic, Located};
-use crate::nodes::{Definitions, Kind};
+use crate::nodes::{Definitions, Kind, RowFiles};
 use crate::plan::spec::{Declaration, Definition};
 use crate::plan::{NodePlan, Planner, Stream};
 use crate::report::StreamKind;
@@ -33,7 +33,7 @@ pub enum Trigger {
     Silence { expect: Option<Located<String>> },
 }
 
-fn read_all(item: &Item) -> Parsed<Definitions> {
+fn read_all(item: &Item, _: &mut dyn RowFiles) -> Parsed<Definitions> {
     item.named()?.iter().map(|item| Ok(Arc::new(AlarmSpec::read(item)?) as _)).collect()
 }
 

@@ -16,20 +16,6 @@ pub type Report<'a> = alarm::Report<'a, Value, Details>;
 #[derive(Default, Serialize, Deserialize)]
 pub struct Details(pub Row);
 
-impl Details {
-    #[inline]
-    fn copy_from(&mut self, row: &Row) {
-        for (at, (name, value)) in row.iter().enumerate() {
-            self.0.place(at, name).clone_from(value);
-        }
-        self.0.end_at(row.len());
-        // Spare room would not count against the cap.
-        if self.0.capacity() > row.len() {
-            self.0.shrink_to_fit();
-        }
-    }
-}
-
 impl Held for Details {
     fn nominal_bytes() -> usize {
         48
@@ -59,6 +45,8 @@ pub enum Change {
 pub struct Subject {
     pub key: Vec<Value>,
     pub details: Row,
+    #[serde(skip)]
+    pub buffer: Vec<u8>,
 }
 
 impl Subject {
@@ -128,7 +116,8 @@ impl State {
 #[inline]
 fn apply(alarms: &mut Alarms, change: Change, subject: &Subject, cx: &mut Context<Value, Details>) {
     let key = &KeyParts(&subject.key);
-    let fill = |details: &mut Details| details.copy_from(&subject.details);
+    let fill =
+        |details: &mut Details| details.0.refill(subject.details.iter().map(|(name, value)| (name, value)));
     match change {
         Change::Tick => alarms.advance(cx),
         Change::Judge { holds } => alarms.judge(key, holds, fill, cx),

@@ -7,7 +7,7 @@ use weir_core::interval::Thresholds;
 use super::RollupPlan;
 use crate::config::item::{DEFAULT_CAP_BYTES, Item, Parsed, Written};
 use crate::diagnostic::{Diagnostic, Located};
-use crate::nodes::{Definitions, Kind};
+use crate::nodes::{Definitions, Kind, RowFiles};
 use crate::plan::spec::{Declaration, Definition, is_pattern, matches_pattern};
 use crate::plan::{NodePlan, Planner, Stream, empty_pattern};
 use crate::report::{RollupEncoding, StreamKind};
@@ -54,7 +54,7 @@ pub struct RollupSpec {
     pub memory_bytes: usize,
 }
 
-fn read_all(item: &Item) -> Parsed<Definitions> {
+fn read_all(item: &Item, _: &mut dyn RowFiles) -> Parsed<Definitions> {
     if !matches!(item.value, Written::List(_)) {
         return Err(item
             .key_place

@@ -6,7 +6,7 @@ use super::plan::RulePlan;
 use super::plan::schema::is_integer_type;
 use crate::config::item::{DEFAULT_CAP_BYTES, Item, Parsed, Written};
 use crate::diagnostic::{Diagnostic, Located};
-use crate::nodes::{Definitions, Kind};
+use crate::nodes::{Definitions, Kind, RowFiles};
 use crate::plan::spec::{Declaration, Definition};
 use crate::plan::{NodePlan, Planner, Stream};
 use crate::report::StreamKind;
@@ -14,7 +14,7 @@ use crate::sql::{self, ast};
 
 pub const KIND: Kind = Kind {
     table: "rule",
-    keys: &["sql", "memory", "schema", "late_tolerance", "idle_close", "max_wait"],
+    keys: &["sql", "memory", "schema", "late_tolerance", "idle_close", "max_wait", "reorder"],
     read: read_all,
 };
 
@@ -35,11 +35,12 @@ pub struct RuleSpec {
     /// `idle_close = true` is 0.
     pub idle_close_ms: Option<i64>,
     pub max_wait_ms: Option<i64>,
+    pub reorder_ms: Option<Located<i64>>,
     /// For `weir query`: the one stream that it reads, whatever names follow FROM.
     pub only_input: Option<Located<String>>,
 }
 
-fn read_all(item: &Item) -> Parsed<Definitions> {
+fn read_all(item: &Item, _: &mut dyn RowFiles) -> Parsed<Definitions> {
     item.named()?.iter().map(|item| Ok(Arc::new(RuleSpec::read(item)?) as _)).collect()
 }
 
@@ -76,6 +77,7 @@ impl RuleSpec {
             late_tolerance_ms: DEFAULT_LATE_TOLERANCE_MS,
             idle_close_ms: None,
             max_wait_ms: None,
+            reorder_ms: None,
             only_input: None,
         }
     }
@@ -89,6 +91,9 @@ impl RuleSpec {
             late_tolerance_ms: section.or("late_tolerance", defaults.late_tolerance_ms, Item::duration_ms)?,
             idle_close_ms: section.or("idle_close", None, read_idle_close)?,
             max_wait_ms: section.optional("max_wait", Item::period_ms)?,
+            reorder_ms: section.optional("reorder", |item| {
+                Ok(Located { value: item.period_ms()?, place: item.key_place.clone() })
+            })?,
             ..defaults
         })
     }
@@ -105,13 +110,14 @@ impl RuleSpec {
 impl Definition for RuleSpec {
     fn declare(&self, _: &[String], _: &mut Vec<Diagnostic>) -> Parsed<Vec<Declaration>> {
         let query = self.parse()?.query;
-        let from = self.only_input.clone().unwrap_or_else(|| self.locate(query.stream()));
-        Ok(vec![Declaration {
-            name: self.name.clone(),
-            kind: StreamKind::Rule,
-            from: vec![from],
-            joins: Vec::new(),
-        }])
+        let (from, joins) = match &self.only_input {
+            Some(input) => (vec![input.clone()], Vec::new()),
+            None => (
+                query.streams().iter().map(|name| self.locate(name)).collect(),
+                query.all_joins().into_iter().map(|join| self.locate(&join.name)).collect(),
+            ),
+        };
+        Ok(vec![Declaration { name: self.name.clone(), kind: StreamKind::Rule, from, joins }])
     }
 
     fn plan(&self, stream: &mut Stream, planner: &mut Planner) -> Parsed<Arc<dyn NodePlan>> {

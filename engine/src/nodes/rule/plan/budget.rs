@@ -5,6 +5,7 @@ use weir_core::window::bytes_for_one_key;
 use weir_core::window::calendar::CalendarWindow;
 
 use super::calendar::CalendarPlan;
+use super::join::MAX_PAIRS;
 use super::stage::{Accumulation, AnalyticKind, Item, Stage};
 use crate::value::costs::{COLUMN_BYTES, VALUE_BYTES};
 use crate::value::heap::Heap;
@@ -32,6 +33,10 @@ impl Claim<'_> {
 
 fn claims(stage: &mut Stage) -> Vec<Claim<'_>> {
     let mut claims = Vec::new();
+    if let Some(reorder) = &mut stage.reorder {
+        let least_bytes = 2 * (ONE_KEY_BYTES + stage.slots * VALUE_BYTES);
+        claims.push(Claim { least_bytes, grows: true, limit_bytes: &mut reorder.limit_bytes });
+    }
     for call in &mut stage.analytics {
         let (least_bytes, grows) = match &call.kind {
             AnalyticKind::Lag { offset, .. } => {
@@ -58,11 +63,14 @@ fn claims(stage: &mut Stage) -> Vec<Claim<'_>> {
         claims.push(Claim { least_bytes, grows: true, limit_bytes: &mut stage.lead_bytes });
     }
     if let Some(window) = &mut stage.window {
-        let least_bytes = match &window.calendar {
-            Some(calendar) => {
+        let least_bytes = match (&window.calendar, &window.pairing) {
+            (Some(calendar), _) => {
                 CalendarWindow::<Value, Heap>::bytes_for_one_key(&window.aggregates, &calendar.measures)
             }
-            None => bytes_for_one_key::<Value, Heap>(&window.aggregates),
+            (_, Some(pairing)) => {
+                ONE_KEY_BYTES + bytes_for_one_key::<Value, Heap>(&pairing.grouping.aggregates)
+            }
+            _ => bytes_for_one_key::<Value, Heap>(&window.aggregates),
         };
         claims.push(Claim { least_bytes, grows: true, limit_bytes: &mut window.limit_bytes });
     }
@@ -91,7 +99,10 @@ pub fn plan_bytes(stage: &Stage) -> usize {
     let wide_rows = if stage.uses_star { 2 * Row::KEPT_COLUMNS * COLUMN_BYTES } else { 0 };
     let spare_frames = if stage.leads.is_empty() { 0 } else { SPARE_FRAME_BYTES };
     let zone = stage.calendar().map_or(0, CalendarPlan::zone_bytes);
-    2048 + 256 * stage.nodes + zone + stage.pattern_bytes + wide_rows + spare_frames
+    let joins = stage.joins.iter().chain(stage.pairing().into_iter().flat_map(|pairing| &pairing.tables));
+    let joined_rows =
+        joins.filter(|join| join.whole_row.is_some()).count() * 2 * Row::KEPT_COLUMNS * COLUMN_BYTES;
+    2048 + 256 * stage.nodes + joined_rows + zone + stage.pattern_bytes + wide_rows + spare_frames
 }
 
 /// The most that one row's expressions may build, and the most that one output row may take.
@@ -105,12 +116,22 @@ pub fn passing_bytes(stages: &[Stage], cap_bytes: usize) -> usize {
     let of_stage = |stage: &Stage| {
         let sorted = stage.window.as_ref().map_or(0, |window| window.limit_bytes);
         if stage.builds_values {
-            row_bytes(cap_bytes).saturating_add(sorted)
+            row_bytes(cap_bytes).saturating_add(sorted).saturating_add(pairing_bytes(stage, sorted))
         } else {
             percentile_bytes(stage)
         }
     };
     stages.iter().map(of_stage).fold(0, usize::saturating_add)
+}
+
+/// A join of streams lists and indexes the rows that its window has held, in less room than they take. It
+/// then groups the pairs under the window's limit. A pair is a number for each side, in a list that grows
+/// by doubling. A chain of joins has two such lists, and may index one.
+fn pairing_bytes(stage: &Stage, window_bytes: usize) -> usize {
+    let Some(pairing) = stage.pairing() else { return 0 };
+    let list_bytes = 2 * size_of::<u32>() * pairing.sides.len();
+    let pair_bytes = if pairing.sides.len() > 2 { 2 * list_bytes + 28 } else { list_bytes };
+    window_bytes.saturating_mul(2).saturating_add(MAX_PAIRS as usize * pair_bytes)
 }
 
 /// An exact percentile works on a copy of its values, and on a list of their numbers, which is half as large.

@@ -151,12 +151,12 @@ impl Scope<'_> {
     /// The argument of `meta()`: a key, perhaps after the stream's name, and then any keys within it.
     pub fn meta(&mut self, key: &ast::Expr) -> Result<Expr> {
         match &key.node {
-            Node::Star { .. } => Ok(self.input(Input::Meta(None), &key.span)),
-            Node::Name(name) => Ok(self.input(Input::Meta(Some(name.clone())), &key.span)),
-            Node::Key { name, arrow: false } if self.is_qualifier(&key.operands[0]) => {
-                Ok(self.input(Input::Meta(Some(name.clone())), &key.span))
-            }
-            Node::Key { name, .. } => {
+            Node::Star { .. } => Ok(self.of_any_side(Input::Meta(None), &key.span)),
+            Node::Name(name) => Ok(self.of_any_side(Input::Meta(Some(name.clone())), &key.span)),
+            Node::Key { name, arrow } => {
+                if !arrow && let Some(side) = self.qualifier(&key.operands[0])? {
+                    return self.of_side(side, Input::Meta(Some(name.clone())), &key.span);
+                }
                 Ok(Expr::new(Op::Key(name.clone()), vec![self.meta(&key.operands[0])?]))
             }
             _ => Err(SqlError::new(&key.span, "this must be a bare name or `*`").help("write meta(topic)")),

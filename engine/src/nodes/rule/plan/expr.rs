@@ -35,6 +35,8 @@ pub enum Op {
     Slot(usize),
     /// The whole input row, as an object.
     Star,
+    /// An object with the columns of several, each the first that is not null. A null has none.
+    Overlay,
     /// An object less some keys, with an argument for each key to replace.
     Reshape(Arc<Reshape>),
     Key(Text),
@@ -106,6 +108,14 @@ impl Expr {
             op => op,
         };
         Expr::new(op, self.args.into_iter().map(Expr::three_valued).collect())
+    }
+
+    /// The conditions that AND joins here.
+    pub fn terms(&self) -> Vec<&Expr> {
+        match self.op {
+            Op::Operator(Operator::And) => self.args.iter().flat_map(Expr::terms).collect(),
+            _ => vec![self],
+        }
     }
 
     pub fn any(&self, test: &impl Fn(&Op) -> bool) -> bool {

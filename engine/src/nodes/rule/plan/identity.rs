@@ -34,6 +34,10 @@ pub fn identity(statement: &Statement, stages: &[Stage], named: &[&Stream], even
     for calendar in stages.iter().filter_map(Stage::calendar) {
         form.part("calendar", (calendar.range.start, calendar.range.end));
     }
+    // A table may take the place of a stream with its name.
+    if let Some(pairing) = stages[0].pairing() {
+        form.part("joined streams", pairing.sides.len() as u64);
+    }
     let mode = if event_time { "event" } else { "arrival" };
     let released = statement.released_forms.iter().map(|text| released_fingerprint([text, mode]));
     Identity { fingerprint: form.fingerprint(), released: released.collect() }
@@ -45,6 +49,12 @@ pub fn slots_digest(stages: &[Stage]) -> u64 {
     let mut form = NormalForm::default();
     for stage in stages {
         form.part("stage", (stage.slots, &stage.columns, &stage.meta));
+        for join in &stage.joins {
+            form.part("table", join.slots().map(|slot| slot as u64).collect::<Vec<_>>());
+        }
+        for side in stage.pairing().iter().flat_map(|pairing| &pairing.sides) {
+            form.part("side", &side.slots);
+        }
         for call in &stage.analytics {
             form.part("analytic", call.slot);
         }

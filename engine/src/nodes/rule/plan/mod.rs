@@ -7,12 +7,14 @@ mod call;
 mod derived;
 pub mod expr;
 mod identity;
+pub mod join;
 mod names;
 pub mod numbers;
 mod runs;
 pub(super) mod schema;
 pub mod scope;
 pub mod select;
+mod sides;
 pub mod stage;
 pub mod traps;
 mod width;
@@ -26,13 +28,15 @@ use weir_core::window::Shape;
 use self::calendar::CalendarPlan;
 use self::schema::Schema;
 use self::scope::Surroundings;
-use self::stage::Stage;
+use self::stage::{ReorderPlan, Stage};
+pub use self::window::hopping;
 use super::RuleSpec;
 use super::run::RuleNode;
 use crate::config::item::{Parsed, too_small};
 use crate::diagnostic::abridged;
 use crate::node::Node;
 use crate::plan::{NodePlan, Pace, Planner, Stream, Width};
+use crate::sql::ast;
 use crate::value::Value;
 
 pub struct RulePlan {
@@ -70,19 +74,30 @@ fn common<T: PartialEq>(mut values: impl Iterator<Item = Option<T>>) -> Option<T
 impl RulePlan {
     pub fn new(spec: &RuleSpec, stream: &mut Stream, planner: &mut Planner) -> Parsed<RulePlan> {
         let statement = spec.parse()?;
-        let surroundings =
-            Surroundings { rule: &spec.name.value, streams: planner.streams, variables: planner.variables };
+        let only_input = spec.only_input.as_ref().map(|input| input.value.as_str());
+        let surroundings = Surroundings {
+            rule: &spec.name.value,
+            streams: planner.streams,
+            variables: planner.variables,
+            only_input,
+        };
         let closes = common(planner.inputs().map(|input| input.closes.clone()));
         let mut compiled = select::compile(&statement.query, closes, &surroundings)
             .map_err(|error| error.placed(&spec.sql))?;
         let trackers = numbers::complete(&mut compiled.stages).map_err(|error| error.placed(&spec.sql))?;
+        if let Some(join) = compiled.stream_join {
+            join.install(&mut compiled.stages[0]);
+        }
+        compiled.stages[0].reorder = reorder(spec, planner)?;
         let has_operators = budget::share_out(&mut compiled.stages, spec.memory_bytes)
             .map_err(|least| too_small(&spec.name.place, spec.memory_bytes, least))?;
         let has_state = has_operators || trackers > 0;
         let traps = traps::find(&statement.query, &compiled.stages, &|column| {
             planner.inputs().all(|input| input.names.as_ref().is_some_and(|names| !names.contains(column)))
         });
-        planner.warnings.extend(traps.warnings.into_iter().map(|warning| warning.placed(&spec.sql)));
+        let warnings = compiled.warnings.into_iter().chain(traps.warnings);
+        planner.warnings.extend(warnings.map(|warning| warning.placed(&spec.sql)));
+        stream.needs = compiled.columns.iter().map(|(column, _)| column.clone()).collect();
         compiled.columns.retain(|(column, _)| !traps.explained.contains(column));
         for (column, span) in compiled.columns {
             planner.warn_if_absent(&column, || spec.sql.place_of(span));
@@ -122,12 +137,14 @@ impl RulePlan {
             stages,
         };
         if has_state {
-            let named: Vec<_> = planner.inputs().collect();
+            let named = named_inputs(spec, &statement.query, planner);
             stream.identity = Some(identity::identity(&statement, &plan.stages, &named, event_time));
             stream.memory_bytes = spec.memory_bytes;
         }
         stream.description = abridged(spec.sql.value.trim(), 500);
         stream.names = names;
+        compiled.lookups.sort_unstable();
+        compiled.lookups.dedup();
         stream.lookups = compiled.lookups;
         stream.passing_bytes = budget::passing_bytes(&plan.stages, spec.memory_bytes);
         plan.describe(stream, planner);
@@ -140,7 +157,6 @@ impl RulePlan {
             .any(|stage| !stage.leads.is_empty() || stage.calendar().is_some_and(CalendarPlan::waits));
         stream.summary = summary(&self.stages, if self.event_time { "event" } else { "arrival" });
         stream.reads = self.stages[0].columns();
-        stream.needs = self.stages[0].column_names().cloned().collect();
         stream.event_time = self.event_time;
         stream.time_field = common(planner.inputs().map(|input| input.time_field.as_ref())).cloned();
         stream.closes = self.stages[self.stages.len() - 1].closes.clone();
@@ -151,9 +167,11 @@ impl RulePlan {
             _ if stream.has_window => Pace::Summaries,
             pace => pace.unwrap_or(Pace::Readings),
         };
-        stream.has_clock = waits || stages().any(Stage::needs_time);
+        let reorders = self.stages[0].reorder.is_some();
+        stream.has_clock = waits || reorders || stages().any(Stage::needs_time);
         let mut windows = stages().flat_map(|stage| &stage.window);
         stream.has_timers = !self.event_time
+            || reorders
             || (self.follows_wall && stream.has_window)
             || self.tuning.idle_close_ms.or(self.tuning.max_wait_ms).is_some()
             || windows.any(|window| matches!(window.shape, Shape::Width(_)));
@@ -161,9 +179,15 @@ impl RulePlan {
     }
 
     /// The rule as it was with other settings, for replaying what it did then. Its output is not checked.
-    pub fn as_it_was(&self, tuning: Tuning, settings: Vec<Value>) -> Option<RulePlan> {
+    pub fn as_it_was(
+        &self,
+        tuning: Tuning,
+        settings: Vec<Value>,
+        reorder_ms: Option<i64>,
+    ) -> Option<RulePlan> {
         let memory_bytes = tuning.memory_bytes.try_into().ok()?;
         let mut stages = self.stages.clone();
+        stages[0].reorder = reorder_ms.map(ReorderPlan::new);
         budget::share_out(&mut stages, memory_bytes).ok()?;
         let row_bytes = budget::row_bytes(memory_bytes);
         (settings.len() == self.settings.len()).then_some(RulePlan {
@@ -174,6 +198,10 @@ impl RulePlan {
             row_bytes,
             ..*self
         })
+    }
+
+    pub fn reorder_ms(&self) -> Option<i64> {
+        self.stages[0].reorder.map(|reorder| reorder.delay_ms)
     }
 
     /// Whether a stage's rows go to a schema, which must see even those that are all null.
@@ -192,9 +220,29 @@ impl NodePlan for RulePlan {
     }
 }
 
+fn reorder(spec: &RuleSpec, planner: &Planner) -> Parsed<Option<ReorderPlan>> {
+    let Some(delay) = &spec.reorder_ms else { return Ok(None) };
+    match planner.inputs().find(|input| !input.event_time) {
+        Some(input) => Err(delay
+            .place
+            .error(format!("`reorder` needs event time, and `{}` goes by arrival", input.name))
+            .help("give the source a `time_field`")),
+        None => Ok(Some(ReorderPlan::new(delay.value))),
+    }
+}
+
+/// The inputs that the query names, and not those that only a pattern fits.
+fn named_inputs<'a>(spec: &RuleSpec, query: &ast::Query, planner: &Planner<'a>) -> Vec<&'a Stream> {
+    let joined = query.all_joins().into_iter().map(|join| &join.name);
+    let names: Vec<_> = query.streams().iter().chain(joined).map(|name| &name.text).collect();
+    planner.inputs().filter(|input| spec.only_input.is_some() || names.contains(&&input.name)).collect()
+}
+
 fn summary(stages: &[Stage], mode: &str) -> String {
     let mut parts = Vec::new();
     for stage in stages {
+        parts.extend(stage.reorder.map(|_| "reorder"));
+        parts.extend((!stage.joins.is_empty() || stage.pairing().is_some()).then_some("join"));
         parts.extend((!stage.analytics.is_empty()).then_some("analytic"));
         parts.extend((!stage.leads.is_empty()).then_some("lead"));
         parts.extend(stage.condition.as_ref().map(|_| "filter"));

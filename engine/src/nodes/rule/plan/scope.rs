@@ -1,10 +1,12 @@
 //! Resolves names, and compiles expressions in the place where they stand.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::derived::compare_as_times;
 use super::expr::{Expr, Op, Reshape};
+use super::join::StreamJoin;
+use super::sides::{Side, View};
 use super::stage::Stage;
 use crate::functions::hidden;
 use crate::plan::{Stream, Variables};
@@ -20,6 +22,8 @@ pub struct Surroundings<'a> {
     pub rule: &'a str,
     pub streams: &'a [Stream],
     pub variables: &'a Variables<'a>,
+    /// For `weir query`: the stream that every name after FROM or JOIN stands for, unless it is a table's.
+    pub only_input: Option<&'a str>,
 }
 
 /// What may not be used where an expression stands. Each holds the name of that place.
@@ -46,6 +50,15 @@ pub enum Input {
     Column(Text),
     /// `None` for all of it.
     Meta(Option<Text>),
+    /// Every column.
+    Row,
+}
+
+impl Input {
+    /// `meta(stream)`.
+    pub fn stream() -> Input {
+        Input::Meta(Some("stream".into()))
+    }
 }
 
 struct Alias {
@@ -58,8 +71,16 @@ struct Alias {
 pub struct Scope<'a> {
     pub stage: Stage,
     pub surroundings: &'a Surroundings<'a>,
-    /// The stream's name and its alias.
-    qualifiers: Vec<Text>,
+    pub sides: Vec<Side<'a>>,
+    pub view: View,
+    /// The names of a list after FROM. None of them is a side.
+    pub merged: Vec<Text>,
+    pub stream_join: Option<StreamJoin>,
+    /// The slots of the sides other than the row in hand.
+    pub side_slots: HashMap<(usize, Input), usize>,
+    /// The bare names that a table may give.
+    pub table_columns: HashSet<Text>,
+    pub warnings: Vec<SqlError>,
     aliases: HashMap<Text, Alias>,
     inputs: HashMap<Input, usize>,
     /// Where each slot is first used.
@@ -73,7 +94,7 @@ pub struct Scope<'a> {
     pub delay_ms: i64,
     /// Whether a field of SELECT, even an invisible one, has an aggregate.
     pub selects_aggregate: bool,
-    /// The rollups that it reads.
+    /// The rollups and tables that it reads.
     pub lookups: Vec<usize>,
     /// The name and value of each `Op::Setting` of the whole rule so far.
     pub settings: Vec<(String, Value)>,
@@ -81,10 +102,8 @@ pub struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     pub fn new(query: &ast::Query, surroundings: &'a Surroundings<'a>) -> Scope<'a> {
-        let stream = if let ast::From::Stream(name) = &query.from { Some(name.text.clone()) } else { None };
         let window = query.window.as_ref().map(|window| &window.kind);
         Scope {
-            qualifiers: stream.into_iter().chain(query.from_alias.clone()).collect(),
             allows_delay: matches!(window, Some(ast::WindowKind::Width { .. })),
             has_hold: matches!(window, Some(ast::WindowKind::Moving(ast::Moving { hold: Some(_), .. }))),
             delay_ms: if let Some(ast::WindowKind::Sliding { delay_ms, .. }) = window {
@@ -101,7 +120,13 @@ impl<'a> Scope<'a> {
         Scope {
             stage: Stage::default(),
             surroundings,
-            qualifiers: Vec::new(),
+            sides: Vec::new(),
+            view: View::Arrival,
+            merged: Vec::new(),
+            stream_join: None,
+            side_slots: HashMap::new(),
+            table_columns: HashSet::new(),
+            warnings: Vec::new(),
             aliases: HashMap::new(),
             inputs: HashMap::new(),
             slot_spans: Vec::new(),
@@ -116,9 +141,11 @@ impl<'a> Scope<'a> {
     }
 
     pub fn define(&mut self, name: &ast::Name, source: &ast::Expr, expr: Option<Expr>) -> Result<()> {
-        let own_column = self.inputs.get(&Input::Column(name.text.clone())).map(|slot| Op::Slot(*slot));
-        let mut shadows =
-            expr.as_ref().zip(own_column).is_some_and(|(expr, column)| expr.any(&|op| *op == column));
+        let column = Input::Column(name.text.clone());
+        let of_sides = (0..self.sides.len()).filter_map(|side| self.side_slots.get(&(side, column.clone())));
+        let mut own_slots = self.inputs.get(&column).into_iter().chain(of_sides);
+        let reads = |slot: &usize| expr.as_ref().is_some_and(|expr| expr.any(&|op| *op == Op::Slot(*slot)));
+        let mut shadows = own_slots.any(reads);
         source.names(&mut |used| shadows |= *used == name.text);
         match self.aliases.insert(name.text.clone(), Alias { expr, shadows }) {
             Some(_) => Err(SqlError::new(&name.span, format!("the alias `{}` is used twice", name.text))),
@@ -132,17 +159,38 @@ impl<'a> Scope<'a> {
         self.stage.slots - 1
     }
 
+    /// A part of the row in hand.
     pub fn input(&mut self, input: Input, span: &Span) -> Expr {
-        let slot = self.inputs.get(&input).copied().unwrap_or_else(|| {
-            let slot = self.new_slot(span);
-            self.inputs.insert(input.clone(), slot);
-            match input {
-                Input::Column(name) => self.stage.columns.push((slot, name)),
-                Input::Meta(key) => self.stage.meta.push((slot, key)),
+        if let Some(slot) = self.inputs.get(&input) {
+            return Expr::leaf(Op::Slot(*slot));
+        }
+        let slot = self.stage.slots;
+        match input.clone() {
+            Input::Column(name) => self.stage.columns.push((slot, name)),
+            Input::Meta(key) => self.stage.meta.push((slot, key)),
+            Input::Row => {
+                if !std::mem::replace(&mut self.stage.uses_star, true) {
+                    self.star_span = span.clone();
+                }
+                return Expr::leaf(Op::Star);
             }
-            slot
-        });
-        Expr::leaf(Op::Slot(slot))
+        }
+        self.inputs.insert(input, slot);
+        Expr::leaf(Op::Slot(self.new_slot(span)))
+    }
+
+    /// Compiles a clause of the window. In a join of streams that comes before the join, and so before
+    /// SELECT's aliases have a value.
+    pub fn on_arrival<T>(&mut self, compile: impl FnOnce(&mut Self) -> T) -> T {
+        if self.stream_join.is_none() {
+            return compile(self);
+        }
+        let view = std::mem::replace(&mut self.view, View::Arrival);
+        let aliases = std::mem::take(&mut self.aliases);
+        let compiled = compile(self);
+        self.view = view;
+        self.aliases = aliases;
+        compiled
     }
 
     pub fn setting(&mut self, name: String, value: Value) -> Expr {
@@ -154,7 +202,7 @@ impl<'a> Scope<'a> {
     }
 
     fn column(&mut self, name: &Text, span: &Span) -> Expr {
-        self.input(Input::Column(name.clone()), span)
+        self.of_any_side(Input::Column(name.clone()), span)
     }
 
     pub fn all(&mut self, exprs: &[ast::Expr], place: Place) -> Result<Vec<Expr>> {
@@ -174,12 +222,12 @@ impl<'a> Scope<'a> {
             Node::Star { of, except, replace } => {
                 return self.star(expr, of.as_deref(), except, replace, place);
             }
-            Node::Key { name, arrow } => match &expr.operands[0].node {
-                Node::Name(stream) if !arrow && self.qualifiers.contains(stream) => {
-                    return Ok(self.column(name, &expr.span));
+            Node::Key { name, arrow } => {
+                if !arrow && let Some(side) = self.qualifier(&expr.operands[0])? {
+                    return self.of_side(side, Input::Column(name.clone()), &expr.span);
                 }
-                _ => Op::Key(name.clone()),
-            },
+                Op::Key(name.clone())
+            }
             Node::Operator(operator) => {
                 self.stage.builds_values |= *operator == ast::Operator::Slice;
                 Op::Operator(*operator)
@@ -189,16 +237,8 @@ impl<'a> Scope<'a> {
         Ok(Expr::new(op, args))
     }
 
-    /// Whether the expression is the stream's name or its alias.
-    pub fn is_qualifier(&self, expr: &ast::Expr) -> bool {
-        matches!(&expr.node, Node::Name(name) if self.qualifiers.contains(name))
-    }
-
     pub fn whole_row(&mut self, span: &Span) -> Expr {
-        if !std::mem::replace(&mut self.stage.uses_star, true) {
-            self.star_span = span.clone();
-        }
-        Expr::leaf(Op::Star)
+        self.of_any_side(Input::Row, span)
     }
 
     fn star(
@@ -210,11 +250,14 @@ impl<'a> Scope<'a> {
         place: Place,
     ) -> Result<Expr> {
         let columns = match of {
-            Some(object) if !self.is_qualifier(object) => {
-                let object = self.compile(object, place)?;
-                self.hidden(&hidden::MEMBERS, vec![object])
-            }
-            _ => self.whole_row(&expr.span),
+            Some(of) => match self.qualifier(of)? {
+                Some(side) => self.of_side(side, Input::Row, &expr.span)?,
+                None => {
+                    let object = self.compile(of, place)?;
+                    self.hidden(&hidden::MEMBERS, vec![object])
+                }
+            },
+            None => self.whole_row(&expr.span),
         };
         if except.is_empty() && replace.is_empty() {
             return Ok(columns);

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::call::{constant_text, resolve};
+use super::join::StreamJoin;
 use super::scope::{Place, Scope, Surroundings};
 use super::stage::{Item, Stage};
 use crate::functions::{Analytic, Context, Derived, Kind, hidden};
@@ -15,25 +16,29 @@ use crate::value::{Text, Value};
 #[derive(Default)]
 pub struct Compiled {
     pub stages: Vec<Stage>,
-    /// The rollups that it reads.
+    /// The rollups and tables that it reads.
     pub lookups: Vec<usize>,
     /// The name and value of each `Op::Setting`.
     pub settings: Vec<(String, Value)>,
-    /// The columns that it reads from its stream, and where.
+    /// The columns that only its streams can give, and where it reads them.
     pub columns: Vec<(Text, Span)>,
     pub partitioned_lead: Option<Span>,
+    /// Of the first stage, which has yet to install it.
+    pub stream_join: Option<StreamJoin>,
+    pub warnings: Vec<SqlError>,
 }
 
 /// `closes` are the boundaries of the stream that the query reads, if that has any.
 pub fn compile(query: &ast::Query, closes: Option<Closes>, surroundings: &Surroundings) -> Result<Compiled> {
     let mut compiled = match &query.from {
         ast::From::Subquery(inner) => compile(inner, closes.clone(), surroundings)?,
-        ast::From::Stream(_) => Compiled::default(),
+        ast::From::Streams(_) => Compiled::default(),
     };
     let closes = compiled.stages.last().map_or(closes, |inner| inner.closes.clone());
     refuse_alias_cycles(&query.fields)?;
     let mut scope = Scope::new(query, surroundings);
     scope.settings = std::mem::take(&mut compiled.settings);
+    scope.sides(query)?;
     scope.fields(&query.fields)?;
     scope.stage.condition = scope.optional(query.condition.as_ref(), Place::row("WHERE"))?;
     scope.stage.having = scope.optional(query.having.as_ref(), Place::default())?;
@@ -46,15 +51,21 @@ pub fn compile(query: &ast::Query, closes: Option<Closes>, surroundings: &Surrou
         Some(window) => scope.window(query, window, closes)?,
         None => scope.stage.closes = closes,
     }
+    if scope.stream_join.is_some() {
+        let help = "compute it in a rule before or after this one";
+        scope.refuse_analytic_calls("a join of streams takes no analytic call", help)?;
+    }
     scope.size_collections_before_waiting();
     let span = |slot: usize| scope.slot_spans[slot].clone();
     if compiled.stages.is_empty() {
-        compiled.columns =
-            scope.stage.columns.iter().map(|(slot, name)| (name.clone(), span(*slot))).collect();
+        let columns = scope.stage.columns.iter().filter(|(_, name)| !scope.table_columns.contains(name));
+        compiled.columns = columns.map(|(slot, name)| (name.clone(), span(*slot))).collect();
+        compiled.stream_join = scope.stream_join;
     }
     let partitioned = scope.stage.leads.iter().find(|call| !call.partition.is_empty());
     compiled.partitioned_lead = compiled.partitioned_lead.or(partitioned.map(|call| span(call.slot)));
     compiled.lookups.append(&mut scope.lookups);
+    compiled.warnings.append(&mut scope.warnings);
     compiled.settings = scope.settings;
     compiled.stages.push(scope.stage);
     Ok(compiled)
@@ -82,6 +93,7 @@ impl Namer {
 impl Scope<'_> {
     fn fields(&mut self, fields: &[ast::Field]) -> Result<()> {
         let mut namer = Namer::default();
+        let mut named = HashSet::new();
         for field in fields {
             let mut item = self.field(field, &mut namer)?;
             self.selects_aggregate |= item.exprs().any(|expr| expr.has_aggregate());
@@ -89,15 +101,34 @@ impl Scope<'_> {
                 let expr = if let Item::Column(_, expr) = &item { Some(expr.clone()) } else { None };
                 self.define(alias, &field.expr, expr)?;
             }
-            if !field.invisible {
-                self.stage.items.push(item);
+            if field.invisible {
+                continue;
             }
+            if let Item::Column(name, _) = &item
+                && !named.insert(name.clone())
+            {
+                self.repeated_name(name, field)?;
+            }
+            self.stage.items.push(item);
         }
         let names = self.stage.output_names();
         self.stage.names_may_repeat =
             names.is_none_or(|names| names.iter().collect::<HashSet<_>>().len() < names.len());
         self.stage.has_only_columns = !self.stage.names_may_repeat
             && self.stage.items.iter().all(|item| matches!(item, Item::Column(..)));
+        Ok(())
+    }
+
+    /// The released version accepts this, so it is an error only beside a join.
+    fn repeated_name(&mut self, name: &Text, field: &ast::Field) -> Result<()> {
+        let span = field.alias.as_ref().map_or(&field.expr.span, |alias| &alias.span);
+        let error =
+            SqlError::new(span, format!("two fields are called `{name}`, and one would hide the other"))
+                .help("give one of them another name with AS");
+        if self.sides.len() > 1 {
+            return Err(error);
+        }
+        self.warnings.push(error);
         Ok(())
     }
 

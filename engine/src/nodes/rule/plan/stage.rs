@@ -7,6 +7,7 @@ use weir_core::window::Shape;
 
 use super::calendar::CalendarPlan;
 use super::expr::Expr;
+use super::join::{Pairing, TableJoin};
 use super::numbers::Numbering;
 use crate::plan::Closes;
 use crate::value::Text;
@@ -22,6 +23,9 @@ pub struct Stage {
     /// The slots that hold a key of the metadata or, with no key, all of it.
     pub meta: Vec<(usize, Option<Text>)>,
     pub uses_star: bool,
+    /// Only a rule's first stage can have it.
+    pub reorder: Option<ReorderPlan>,
+    pub joins: Vec<TableJoin>,
     /// Inner calls come before outer ones.
     pub analytics: Vec<AnalyticCall>,
     pub leads: Vec<LeadCall>,
@@ -47,6 +51,18 @@ pub struct Stage {
     pub pattern_bytes: usize,
     /// Whether it can build text, arrays or objects.
     pub builds_values: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct ReorderPlan {
+    pub delay_ms: i64,
+    pub limit_bytes: usize,
+}
+
+impl ReorderPlan {
+    pub fn new(delay_ms: i64) -> ReorderPlan {
+        ReorderPlan { delay_ms, limit_bytes: 0 }
+    }
 }
 
 #[derive(Clone)]
@@ -143,6 +159,8 @@ pub struct WindowPlan {
     pub shape: Shape,
     /// Set with ZONE or HOLD. `shape` is then a grid, which gives the boundaries as the wall clock shows them.
     pub calendar: Option<CalendarPlan>,
+    /// Set in a join of streams. The window then only collects its rows, for this.
+    pub pairing: Option<Box<Pairing>>,
     pub filter: Option<Expr>,
     pub opens: Option<Expr>,
     pub closes: Option<Expr>,
@@ -237,6 +255,10 @@ impl Stage {
             }
         }
         Some(names)
+    }
+
+    pub fn pairing(&self) -> Option<&Pairing> {
+        self.window.as_ref()?.pairing.as_deref()
     }
 
     pub fn calendar(&self) -> Option<&CalendarPlan> {

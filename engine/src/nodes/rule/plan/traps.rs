@@ -24,6 +24,7 @@ pub fn find(query: &Query, stages: &[Stage], stream_lacks: &dyn Fn(&Text) -> boo
     };
     let inner_names = earlier.last().map(Stage::output_names);
     let input_lacks = |name: &Text| match &inner_names {
+        _ if !query.joins.is_empty() => false,
         Some(names) => names.as_ref().is_some_and(|names| !names.contains(name)),
         None => stream_lacks(name),
     };
@@ -44,6 +45,7 @@ pub fn find(query: &Query, stages: &[Stage], stream_lacks: &dyn Fn(&Text) -> boo
         }
     }
     let mut clauses: Vec<&Expr> = query.condition.iter().chain(&query.keys).chain(&query.having).collect();
+    clauses.extend(query.joins.iter().flat_map(|join| &join.on));
     clauses.extend(query.order.iter().map(|(key, _)| key));
     if let Some(window) = &query.window {
         clauses.extend(window.filter.iter().chain(window.over.iter().flat_map(Over::expressions)));

@@ -51,10 +51,11 @@ impl Scope<'_> {
         let mut plan = WindowPlan {
             shape,
             calendar,
-            filter: self.optional(window.filter.as_ref(), Place::row("FILTER"))?,
-            opens: self.optional(opens, row)?,
-            closes: self.optional(closes, row)?,
-            partition: self.all(&over.partition, row)?,
+            pairing: None,
+            filter: self.on_arrival(|scope| scope.optional(window.filter.as_ref(), Place::row("FILTER")))?,
+            opens: self.on_arrival(|scope| scope.optional(opens, row))?,
+            closes: self.on_arrival(|scope| scope.optional(closes, row))?,
+            partition: self.on_arrival(|scope| scope.all(&over.partition, row))?,
             keys,
             aggregates: Vec::new(),
             arguments: Vec::new(),
@@ -96,7 +97,7 @@ impl Scope<'_> {
     }
 }
 
-fn place_in<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
+pub fn place_in<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
     list.iter().position(|known| *known == item).unwrap_or_else(|| {
         list.push(item);
         list.len() - 1
@@ -139,7 +140,7 @@ impl WindowPlan {
 }
 
 /// Windows of `length_ms` that end at the multiples of `hop_ms`.
-fn hopping(length_ms: i64, hop_ms: i64) -> Layout {
+pub fn hopping(length_ms: i64, hop_ms: i64) -> Layout {
     let lattice = Some(Lattice { anchor: 0, every: Period::Fixed(hop_ms) });
     Layout { lattice, over: Period::Fixed(length_ms), from: None, to: None }
 }

@@ -7,6 +7,7 @@ use std::cmp::Ordering;
 use serde::{Deserialize, Serialize};
 use weir_core::aggregate::{Aggregate, Arguments};
 use weir_core::digest::mix;
+use weir_core::{Held, block_bytes};
 
 use super::hits::Hits;
 use super::lookups::Lookups;
@@ -15,6 +16,7 @@ use crate::node::{Stamp, Tally};
 use crate::nodes::rule::plan::expr::{Expr, Op};
 use crate::nodes::rule::plan::stage::Stage;
 use crate::sql::ast::{Arithmetic, Comparison, Operator};
+use crate::value::costs::VALUE_BYTES;
 use crate::value::heap::Heap;
 use crate::value::{Row, Text, Value};
 
@@ -34,6 +36,25 @@ pub struct Frame {
     pub entropy: u64,
 }
 
+impl Held for Frame {
+    fn nominal_bytes() -> usize {
+        104
+    }
+
+    fn heap_bytes(&self) -> usize {
+        let owned: usize = self.slots.iter().map(Value::heap_bytes).sum();
+        block_bytes(self.slots.len() * VALUE_BYTES) + owned + self.star.heap_bytes()
+    }
+}
+
+impl Frame {
+    /// Before it is held. A reused frame may have more room than its row needs, and only its length is counted.
+    pub fn shrink_to_fit(&mut self) {
+        self.slots.shrink_to_fit();
+        self.star.shrink_to_fit();
+    }
+}
+
 /// What all evaluation in one rule shares.
 #[derive(Default)]
 pub struct Workspace {
@@ -41,6 +62,8 @@ pub struct Workspace {
     pub hits: Hits,
     /// The arguments of the calls in progress.
     stack: RefCell<Vec<Value>>,
+    /// A buffer for `Op::Overlay`.
+    overlay: Cell<Row>,
     /// Values that an aggregate has skipped, and why it skipped the latest.
     invalid_values: Cell<u64>,
     last_invalid: Cell<Option<Fault>>,
@@ -260,8 +283,29 @@ impl<'a> Env<'a> {
     fn with_row(&self, expr: &'a Expr, apply: impl FnOnce(&Row) -> Outcome<()>) -> Outcome<()> {
         match expr.op {
             Op::Star => apply(self.in_place.map_or(&self.frame.star, |input| input.row)),
+            Op::Overlay => {
+                let mut row = self.workspace.overlay.take();
+                let result = self.overlay(&expr.args, &mut row).and_then(|()| apply(&row));
+                row.clear();
+                self.workspace.overlay.set(row);
+                result
+            }
             _ => apply(self.value(expr)?.need_object()?),
         }
+    }
+
+    #[inline(never)]
+    fn overlay(&self, layers: &'a [Expr], row: &mut Row) -> Outcome<()> {
+        for layer in layers.iter().filter(|layer| !self.plain(layer).is_some_and(Value::is_null)) {
+            self.with_row(layer, |layer| {
+                row.extend(layer.present().map(|(name, value)| (name.clone(), value.clone())));
+                Ok(())
+            })?;
+        }
+        if layers.len() > 1 {
+            row.merge_repeats_into_first();
+        }
+        Ok(())
     }
 
     /// Evaluates `exprs` onto the shared stack, so that a call allocates nothing for its arguments.
@@ -301,7 +345,7 @@ impl<'a> Env<'a> {
                 cast.apply(&*self.value(&args[0])?, scratch).map_err(|fault| fault.within("cast"))?
             }
             Op::Aggregate(aggregate) => aggregate.of_row::<Value, Heap>(&self.arguments(aggregate, args)),
-            Op::Star | Op::Reshape(_) => self.object(expr)?,
+            Op::Star | Op::Overlay | Op::Reshape(_) => self.object(expr)?,
             Op::Hit(call) => self.workspace.hits.read(*call, self.frame.stamp.ms),
             Op::Tracked(number) => {
                 let passes = self.test(&args[0])?;

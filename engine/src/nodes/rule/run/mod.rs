@@ -6,23 +6,29 @@ mod clock;
 pub mod context;
 pub mod eval;
 mod hits;
+mod joiner;
 mod logic;
 pub mod lookups;
 mod node;
 mod order;
+mod pairing;
 mod project;
+mod reorder;
+mod results;
 mod stage;
 mod waiting;
 mod windowing;
 
 use serde::{Deserialize, Serialize};
+use weir_core::Held;
 
 use self::context::{Context, Downstream};
 pub use self::node::RuleNode;
+use self::reorder::Queue;
 use self::stage::Stage;
 use super::plan::RulePlan;
 use super::plan::stage::Stage as StagePlan;
-use crate::node::{Due, Emit, Incoming, Signal};
+use crate::node::{Due, Emit, Incoming, Signal, earlier};
 use crate::value::Row;
 
 /// Everything that can happen to a rule. Its state is a function of the steps that it has taken.
@@ -48,6 +54,9 @@ pub struct Rule {
     pub stages: Vec<Stage>,
     /// The running time of the latest step.
     pub running_ms: i64,
+    /// The rows that wait for `reorder`. They are saved as a section.
+    #[serde(skip)]
+    pub queue: Option<Box<Queue>>,
     #[serde(skip)]
     converted: Row,
 }
@@ -55,12 +64,32 @@ pub struct Rule {
 impl Rule {
     pub fn new(plan: &RulePlan, seed: u64) -> Rule {
         let stage = |(index, stage)| Stage::new(stage, weir_core::digest::mix(seed, index));
-        Rule { stages: (0..).zip(&plan.stages).map(stage).collect(), running_ms: 0, converted: Row::new() }
+        Rule {
+            stages: (0..).zip(&plan.stages).map(stage).collect(),
+            running_ms: 0,
+            queue: None,
+            converted: Row::new(),
+        }
     }
 
     pub fn fits(&self, plan: &RulePlan) -> bool {
         self.stages.len() == plan.stages.len()
             && self.stages.iter().zip(&plan.stages).all(|(stage, plan)| stage.fits(plan))
+            && self
+                .queue
+                .iter()
+                .flat_map(|queue| queue.rows())
+                .all(|frame| frame.slots.len() == plan.stages[0].slots)
+    }
+
+    /// Whether a row must wait in the queue. One from an earlier config may still have rows.
+    #[inline]
+    pub fn reorders(&self, plan: &RulePlan) -> bool {
+        self.queue.is_some() || plan.stages[0].reorder.is_some()
+    }
+
+    fn earliest_queued(&self) -> Option<i64> {
+        self.queue.as_ref()?.earliest()
     }
 
     /// Whether the inputs' watermark keeps a clock or a boundary waiting.
@@ -69,18 +98,25 @@ impl Rule {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.stages.iter().map(Stage::heap_bytes).sum()
+        let queued = self.queue.as_ref().map_or(0, |queue| queue.heap_bytes());
+        self.stages.iter().map(Stage::heap_bytes).sum::<usize>() + queued
     }
 
     pub fn watermark(&self, plan: &RulePlan, upstream: Option<i64>) -> Option<i64> {
         self.stages
             .iter()
             .zip(&plan.stages)
-            .fold(upstream, |watermark, (stage, plan)| stage.watermark(plan, watermark))
+            .fold(earlier(upstream, self.earliest_queued()), |watermark, (stage, plan)| {
+                stage.watermark(plan, watermark)
+            })
     }
 
     pub fn due(&self, rule: &RulePlan, mut watermark: Option<i64>) -> Due {
         let mut due = Due::default();
+        if let Some(queue) = &self.queue {
+            due = reorder::due(queue, rule.stages[0].reorder);
+            watermark = earlier(watermark, queue.earliest());
+        }
         for (index, (stage, plan)) in self.stages.iter().zip(&rule.stages).enumerate() {
             due = due.or_earlier(stage.due(plan, rule, watermark));
             if index + 1 < self.stages.len() {
@@ -98,7 +134,9 @@ impl Rule {
             self.stages.iter_mut().for_each(Stage::start_call);
         }
         cx.workspace.scratch.set_wall_ms(cx.moment.wall_ms);
-        let (rule, converted) = (cx.rule, &mut self.converted);
+        let rule = cx.rule;
+        let reorders = self.reorders(rule);
+        let converted = &mut self.converted;
         let last: &mut Downstream = &mut |signal, cx| {
             // Before the schema, which may be edited between a crash and the replay.
             cx.note_output(signal);
@@ -113,6 +151,10 @@ impl Rule {
             converted.clear();
         };
         match (step, &mut self.stages[..], &rule.stages[..]) {
+            (_, stages, plans) if reorders => {
+                reorder::step(step, self.queue.get_or_insert_default(), stages, cx, last);
+                self.queue.take_if(|queue| plans[0].reorder.is_none() && queue.earliest().is_none());
+            }
             (RuleStep::Row, [stage], [plan]) => stage.process(plan, row, cx, last),
             (_, stages, plans) => Rule::step_stages(step, row, stages, plans, cx, last),
         }

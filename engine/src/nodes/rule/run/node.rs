@@ -9,7 +9,7 @@ use super::clock::{Limits, Moment, Wall};
 use super::context::Context;
 use super::eval::{Frame, Workspace};
 use super::hits::HitRecord;
-use super::lookups::{Live, Recorded};
+use super::lookups::{Live, MAX_ANSWERS, Recorded};
 use super::{Rule, RuleStep};
 use crate::node::{Call, Due, Emit, Incoming, Node, Signal, Step, Tally};
 use crate::nodes::rule::plan::RulePlan;
@@ -17,9 +17,12 @@ use crate::saved::journal::{Journal, Record, Replay, Unreadable};
 use crate::time::Now;
 use crate::value::Value;
 
+/// Between steps, their buffer keeps room for this many.
+const KEPT_ANSWERS: usize = 32;
+
 /// State that a snapshot holds after its body, whose shape is frozen. New kinds go at the end.
 #[derive(Serialize, Deserialize)]
-enum Section<W> {
+enum Section<W, Q> {
     /// The plan's `slots_digest`.
     Slots(u64),
     /// For each stage, a time that its window's clock would have reached but for the inputs' watermark.
@@ -27,12 +30,16 @@ enum Section<W> {
     /// The window with ZONE or HOLD of the stage with this number.
     Calendar(u32, W),
     Hits(Vec<HitRecord>),
+    /// The rows that wait for `reorder`.
+    Queue(Q),
 }
 
 pub struct RuleNode {
     plan: Arc<RulePlan>,
     state: RefCell<State>,
     workspace: Workspace,
+    /// A buffer for what one step has looked up.
+    answers: RefCell<Vec<Value>>,
     /// The number of the latest call into the engine that it has had a step in.
     last_call: Cell<u64>,
     /// What to add to the monotonic clock to get the running time. Set when the clock is first seen.
@@ -50,6 +57,7 @@ impl RuleNode {
             state: RefCell::new(State { rule: Rule::new(&plan, seed), journal: Journal::default() }),
             plan,
             workspace: Workspace::default(),
+            answers: RefCell::default(),
             last_call: Cell::new(0),
             offset_ms: Cell::new(None),
         }
@@ -85,13 +93,15 @@ impl RuleNode {
             starts_call: self.last_call.replace(call.number) != call.number,
             limits: Limits { wall, watermark: call.watermark },
         };
-        let is_recorded = plan.has_state && journal.begin(&(plan.tuning, &plan.settings), call.unsaved);
-        let row = incoming.and_then(|incoming| rule.stages[0].bind(&plan.stages[0], incoming, is_recorded));
+        let is_recorded =
+            plan.has_state && journal.begin(&(plan.tuning, &plan.settings, plan.reorder_ms()), call.unsaved);
+        let copies = is_recorded || rule.reorders(plan);
+        let row = incoming.and_then(|incoming| rule.stages[0].bind(&plan.stages[0], incoming, copies));
         if is_recorded {
             let frame = incoming.map(|_| &rule.stages[0].frame);
             journal.record(&(moment.limits, step, moment, frame), call.unsaved);
         }
-        let lookups = Live { call, answers: is_recorded.then(RefCell::default) };
+        let lookups = Live { call, answers: is_recorded.then_some(&self.answers) };
         let output_digest = is_recorded.then_some(journal.output_digest);
         let mut cx = Context {
             rule: plan,
@@ -102,9 +112,16 @@ impl RuleNode {
             output_digest,
         };
         rule.step(step, row, &mut cx, out);
-        if let (Some(answers), Some(digest)) = (&lookups.answers, cx.output_digest) {
+        if let Some(digest) = cx.output_digest {
             journal.output_digest = digest;
-            journal.record(&*answers.borrow(), call.unsaved);
+            let answers = &mut *self.answers.borrow_mut();
+            if answers.len() < MAX_ANSWERS {
+                journal.record(answers, call.unsaved);
+            } else {
+                journal.supersede();
+            }
+            answers.clear();
+            answers.shrink_to(KEPT_ANSWERS);
         }
         self.workspace.count_invalid(tally);
     }
@@ -120,6 +137,7 @@ impl RuleNode {
                     let stage = rule.stages.get_mut(stage as usize).ok_or(Unreadable::Misfit)?;
                     stage.restore_calendar(window);
                 }
+                Section::Queue(queue) => rule.queue = Some(queue),
                 Section::Hits(records) => self.workspace.hits.restore(records),
                 Section::Offered(times) => {
                     for (stage, time) in rule.stages.iter_mut().zip(times) {
@@ -142,9 +160,10 @@ impl RuleNode {
         let tuning = reader.take()?;
         // Format 1 did not record them.
         let settings = if reader.format >= 2 { reader.take()? } else { plan.settings.clone() };
+        let reorder_ms = reader.take_since(2)?;
         let former;
-        if tuning != plan.tuning || settings != plan.settings {
-            former = plan.as_it_was(tuning, settings).ok_or(Unreadable::Misfit)?;
+        if tuning != plan.tuning || settings != plan.settings || reorder_ms != plan.reorder_ms() {
+            former = plan.as_it_was(tuning, settings, reorder_ms).ok_or(Unreadable::Misfit)?;
             plan = &former;
         }
         let mut output_digest = Some(0);
@@ -219,6 +238,7 @@ impl Node for RuleNode {
                 sections.extend(stage.calendar().map(|window| Section::Calendar(number, window)));
             }
             sections.extend(self.workspace.hits.save().map(Section::Hits));
+            sections.extend(rule.queue.as_ref().map(Section::Queue));
             sections
         };
         journal.save(rule, sections, whole, write);

@@ -1,4 +1,4 @@
-//! One SELECT at work: analytic calls, LEAD, the window, and the SELECT list.
+//! One SELECT at work: tables, analytic calls, LEAD, the window, and the SELECT list.
 
 use std::cell::Cell;
 
@@ -10,9 +10,11 @@ use super::analytic::Analytic;
 use super::calendar::AnyWindow;
 use super::context::{Context, Downstream};
 use super::eval::{Env, Frame, InPlace};
+use super::joiner::Joiner;
 use super::project::Projection;
+use super::results::Onward;
 use super::waiting::Waiting;
-use super::windowing::{Onward, Windowing};
+use super::windowing::Windowing;
 use crate::functions::{Fault, Outcome};
 use crate::node::{Due, Incoming, Signal, earlier};
 use crate::nodes::rule::plan::{RulePlan, stage as plan};
@@ -39,6 +41,8 @@ pub struct Stage {
     columns: Vec<Option<(Text, Cell<usize>)>>,
     #[serde(skip)]
     key: Vec<Value>,
+    #[serde(skip)]
+    joiner: Joiner,
 }
 
 impl Stage {
@@ -54,6 +58,7 @@ impl Stage {
             frame: Frame::default(),
             columns: Vec::new(),
             key: Vec::new(),
+            joiner: Joiner::default(),
         }
     }
 
@@ -143,11 +148,15 @@ impl Stage {
         if let Some(watermark) = cx.moment.limits.watermark {
             self.note_offer(watermark, cx);
         }
-        let is_simple = self.analytics.is_empty() && self.waiting.is_none() && self.frame.has_time;
-        match if is_simple { Ok(()) } else { self.analyse(plan, row, cx) } {
+        let is_simple = self.analytics.is_empty()
+            && self.waiting.is_none()
+            && self.frame.has_time
+            && plan.joins.is_empty();
+        match if is_simple { Ok(true) } else { self.analyse(plan, row, cx) } {
             Err(fault) => cx.tally.fail(fault),
-            Ok(()) if self.waiting.is_some() => self.release(plan, None, cx, next),
-            Ok(()) => {
+            Ok(false) => self.pass_over(plan, cx, next),
+            Ok(true) if self.waiting.is_some() => self.release(plan, None, cx, next),
+            Ok(true) => {
                 let in_place = row.map(|row| InPlace { row, columns: &self.columns });
                 let env = Env { in_place: in_place.as_ref(), ..cx.env(&self.frame) };
                 deliver(&env, plan, (&mut self.windowing, &mut self.projection), cx, next);
@@ -189,22 +198,36 @@ impl Stage {
         }
     }
 
+    /// A row that a join has dropped still moves the clock, though not past rows that wait.
     #[inline(never)]
-    fn analyse(&mut self, plan: &plan::Stage, row: Option<&Row>, cx: &mut Context) -> Outcome<()> {
+    fn pass_over(&mut self, stage: &plan::Stage, cx: &mut Context, next: &mut Downstream) {
+        let time = self.frame.stamp.ms.min(self.waiting_watermark().unwrap_or(i64::MAX));
+        if let (Some(windowing), Some(plan)) = (&mut self.windowing, &stage.window) {
+            let onward = &mut Onward { stage, plan, projection: &mut self.projection, next };
+            windowing.observe(&self.frame, time, onward, cx);
+        }
+    }
+
+    /// Joins the tables, and runs the analytic calls. False if a join drops the row.
+    #[inline(never)]
+    fn analyse(&mut self, plan: &plan::Stage, row: Option<&Row>, cx: &mut Context) -> Outcome<bool> {
         if !self.frame.has_time && plan.needs_time() {
             return Err(Fault::new("the time field is missing or is not a time"));
         }
         let in_place = row.map(|row| InPlace { row, columns: &self.columns });
+        if !plan.joins.is_empty() && !self.joiner.join(&plan.joins, &mut self.frame, in_place.as_ref(), cx) {
+            return Ok(false);
+        }
         for (call, state) in plan.analytics.iter().zip(&mut self.analytics) {
             let env = Env { in_place: in_place.as_ref(), ..cx.env(&self.frame) };
             let result = state.step(call, env, &mut self.key, &cx.moment, cx.tally);
             self.key.clear();
             self.frame.slots[call.slot] = result?;
         }
-        match &mut self.waiting {
-            Some(waiting) => waiting.admit(plan, &mut self.frame, cx),
-            None => Ok(()),
+        if let Some(waiting) = &mut self.waiting {
+            waiting.admit(plan, &mut self.frame, cx)?;
         }
+        Ok(true)
     }
 
     /// Lets out the rows that need wait no longer, and those that have waited since `expired_ms`.

@@ -2,14 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 use weir_core::lead::{Expiry, Filing, Lead, Verdict};
-use weir_core::{Held, Ring, block_bytes};
+use weir_core::{Held, Ring};
 
 use super::context::Context;
 use super::eval::{Env, Frame};
 use crate::functions::{Fault, Outcome};
 use crate::nodes::rule::plan::budget::SPARE_FRAME_BYTES;
 use crate::nodes::rule::plan::stage::{LeadCall, Stage, Until};
-use crate::value::costs::VALUE_BYTES;
 use crate::value::heap::{Heap, KeyParts};
 use crate::value::{Text, Value};
 
@@ -42,8 +41,7 @@ impl Held for Waiter {
     }
 
     fn heap_bytes(&self) -> usize {
-        let owned: usize = self.frame.slots.iter().map(Value::heap_bytes).sum();
-        block_bytes(self.frame.slots.len() * VALUE_BYTES) + owned + self.frame.star.heap_bytes()
+        self.frame.heap_bytes()
     }
 }
 
@@ -101,9 +99,7 @@ impl Waiting {
             self.earliest.pop_last();
         }
         self.earliest.push(frame.stamp.ms).map_err(|_| full())?;
-        // A recycled frame may have more room than this row needs, and only its length is counted.
-        frame.slots.shrink_to_fit();
-        frame.star.shrink_to_fit();
+        frame.shrink_to_fit();
         let spare =
             self.spare.pop().inspect(|spare| self.spare_bytes -= buffer_bytes(spare)).unwrap_or_default();
         self.rows

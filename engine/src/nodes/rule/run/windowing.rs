@@ -1,21 +1,17 @@
-//! Feeds rows to a window, and takes its results through HAVING, ORDER BY and LIMIT.
+//! Feeds rows to a window.
 
 use serde::{Deserialize, Serialize};
 use weir_core::aggregate::Arguments;
-use weir_core::digest::mix;
 use weir_core::window::calendar::{self, CalendarWindow, Sample};
-use weir_core::window::{self, Arrival, Member, Results, Shape, Span, Window};
-use weir_core::{Held, Key, Losses};
+use weir_core::window::{self, Arrival, Member, Shape, Window};
+use weir_core::{Held, Losses};
 
 use super::calendar::{AnyWindow, Journalled};
-use super::context::{Context, Downstream};
+use super::context::Context;
 use super::eval::{Env, Frame};
-use super::order::{self, Pending};
-use super::project::Projection;
+use super::results::{Emitter, Onward, keeps_row_times};
 use crate::functions::Outcome;
-use crate::node::Signal;
-use crate::nodes::rule::plan::expr::Op;
-use crate::nodes::rule::plan::stage::{ResultSlot, Stage, WindowPlan};
+use crate::nodes::rule::plan::stage::WindowPlan;
 use crate::value::Value;
 use crate::value::heap::{Heap, KeyParts};
 
@@ -55,14 +51,6 @@ struct Entry {
     partition: Vec<Value>,
     arguments: Vec<Arguments<Value>>,
     samples: Vec<Sample>,
-}
-
-/// The parts of a stage that a window's results pass through.
-pub struct Onward<'a, 'b> {
-    pub stage: &'a Stage,
-    pub plan: &'a WindowPlan,
-    pub projection: &'a mut Projection,
-    pub next: &'a mut Downstream<'b>,
 }
 
 impl Windowing {
@@ -124,7 +112,7 @@ impl Windowing {
             limit_bytes: plan.limit_bytes,
             empty_results_left: MAX_EMPTY_RESULTS - self.empty_results,
             losses: &mut losses,
-            out: &mut Emitter { onward, cx, frame, entropy, sorted: Vec::new(), verdict: None, sent: 0 },
+            out: &mut Emitter::new(onward, cx, frame, entropy),
         };
         let result = action(window, &mut window_cx);
         self.empty_results = MAX_EMPTY_RESULTS - window_cx.empty_results_left;
@@ -153,13 +141,13 @@ impl Windowing {
         latest_row.filter(|latest| (1..=MAX_FOLLOWED_MS).contains(&(latest - clock)))
     }
 
-    #[inline(never)]
-    pub fn push(&mut self, env: &Env, onward: &mut Onward, cx: &mut Context) {
-        let frame = env.frame;
+    /// Moves the clock for a row, whether or not it goes on to enter. `time` is at most the row's own.
+    #[inline(always)]
+    pub fn observe(&mut self, frame: &Frame, time: i64, onward: &mut Onward, cx: &mut Context) {
         self.lacks_time = !frame.has_time;
         if frame.has_time {
-            let time = cx.moment.bound(frame.stamp.ms);
             self.reset_wrong_clock(cx.moment.up_to_wall(frame.stamp.ms), onward, cx);
+            let time = cx.moment.bound(time);
             let tolerance_ms = cx.rule.tuning.late_tolerance_ms;
             let is_quiet = match (&mut self.calendar, &onward.plan.calendar) {
                 (Some(window), Some(plan)) => window.observe_quietly(time, tolerance_ms, &plan.rules(plan)),
@@ -169,8 +157,14 @@ impl Windowing {
                 self.drive(onward, cx, |window, cx| window.observe(time, cx));
             }
         }
-        (self.last_row_ms, self.unsynced, self.entropy) =
-            (cx.moment.running_ms, frame.stamp.unsynced, frame.entropy);
+        self.last_row_ms = cx.moment.running_ms;
+        self.unsynced = frame.stamp.unsynced;
+        self.entropy = frame.entropy;
+    }
+
+    #[inline(never)]
+    pub fn push(&mut self, env: &Env, onward: &mut Onward, cx: &mut Context) {
+        self.observe(env.frame, env.frame.stamp.ms, onward, cx);
         cx.start_row();
         let mut entry = self.entry.take().unwrap_or_default();
         if let Err(fault) = self.enter(env, &mut entry, onward, cx) {
@@ -204,22 +198,7 @@ impl Windowing {
             return Ok(());
         }
         if key.is_some() {
-            if entry.arguments.is_empty() {
-                entry.arguments =
-                    vec![Default::default(); plan.arguments.len() + usize::from(plan.kept.is_some())];
-            }
-            for ((place, aggregate), exprs) in
-                entry.arguments.iter_mut().zip(&plan.aggregates).zip(&plan.arguments)
-            {
-                // The sums of a measure have no arguments: the window fills them in.
-                if !exprs.is_empty() {
-                    env.assign_arguments(place, aggregate, exprs);
-                }
-            }
-            if let Some(kept) = &plan.kept {
-                let values = kept.iter().map(|expr| env.owned(expr)).chain([Ok(Value::int(frame.stamp.ms))]);
-                entry.arguments[plan.arguments.len()][0] = values.collect::<Outcome>()?;
-            }
+            fill_arguments(&mut entry.arguments, env, plan)?;
         }
         let key = key.map(KeyParts);
         if let (Some(calendar), Some(group)) = (&plan.calendar, &key) {
@@ -287,104 +266,25 @@ impl Windowing {
     }
 }
 
-/// Whether output rows have their own times, not the time of their window's result.
-fn keeps_row_times(plan: &WindowPlan) -> bool {
-    plan.kept.is_some() && matches!(plan.shape, Shape::Grid(_))
-}
-
-struct Emitter<'e, 'a, 'b, 'c> {
-    onward: &'e mut Onward<'a, 'b>,
-    cx: &'e mut Context<'c>,
-    frame: &'e mut Frame,
-    entropy: &'e mut u64,
-    sorted: Vec<Pending>,
-    /// What HAVING gave for this group, if it counts its hits. All of a group's rows are one hit.
-    verdict: Option<bool>,
-    sent: u64,
-}
-
-impl Emitter<'_, '_, '_, '_> {
-    /// Takes the result in `frame`.
-    fn offer(&mut self, span: Span, key: &Value) -> Outcome<()> {
-        let stage = self.onward.stage;
-        *self.entropy = mix(*self.entropy, key.digest());
-        self.frame.entropy = *self.entropy;
-        self.cx.start_row();
-        let env = Env { window: Some((span.start, span.end)), ..self.cx.env(self.frame) };
-        let passes = self.verdict.map_or_else(|| env.passes(&stage.having), Ok)?;
-        if stage.having.as_ref().is_some_and(|having| matches!(having.op, Op::Tracked(_))) {
-            self.verdict = Some(passes);
-        }
-        if !passes {
-            return Ok(());
-        }
-        if stage.order.is_empty() && stage.numberings.is_empty() {
-            let frame = std::mem::take(self.frame);
-            self.send(&frame, span);
-            *self.frame = frame;
-        } else {
-            self.sorted.push(Pending::new(self.frame, stage.numberings.len()));
-        }
-        Ok(())
+/// What a row gives to each aggregate, over what the row before gave.
+#[inline(always)]
+pub fn fill_arguments<'a>(
+    arguments: &mut Vec<Arguments<Value>>,
+    env: &Env<'a>,
+    plan: &'a WindowPlan,
+) -> Outcome<()> {
+    if arguments.is_empty() {
+        *arguments = vec![Default::default(); plan.arguments.len() + usize::from(plan.kept.is_some())];
     }
-
-    fn send(&mut self, frame: &Frame, span: Span) {
-        let Onward { stage, projection, next, .. } = self.onward;
-        if stage.limit.is_none_or(|limit| self.sent < limit) {
-            self.sent += 1;
-            let env = Env { window: Some((span.start, span.end)), ..self.cx.env(frame) };
-            projection.emit(stage, &env, self.cx, next);
+    for ((place, aggregate), exprs) in arguments.iter_mut().zip(&plan.aggregates).zip(&plan.arguments) {
+        // The sums of a measure have no arguments: the window fills them in.
+        if !exprs.is_empty() {
+            env.assign_arguments(place, aggregate, exprs);
         }
     }
-}
-
-impl Results<Value> for Emitter<'_, '_, '_, '_> {
-    fn group(&mut self, span: Span, key: &Value, aggregate: &dyn Fn(usize) -> Value) {
-        let plan = self.onward.plan;
-        self.frame.stamp.ms = span.time;
-        self.verdict = None;
-        self.frame.slots.extend(plan.results.iter().map(|result| match *result {
-            ResultSlot::Key(index) => KeyParts::part(key, index, plan.keys.len()),
-            ResultSlot::Aggregate(index) => aggregate(index),
-            ResultSlot::Measure(index) => {
-                let calendar = plan.calendar.as_ref().expect("only a calendar has measures");
-                let total = |sum| aggregate(calendar.sums_before(index) + sum).as_number();
-                calendar.measures[index].result(total).map_or(Value::Null, Value::Number)
-            }
-            ResultSlot::Kept(_) => Value::Null,
-        }));
-        match plan.kept.as_ref().map(|kept| (kept.len(), aggregate(plan.arguments.len()))) {
-            Some((time_at, Value::Array(rows))) => {
-                for row in rows.iter() {
-                    for (slot, result) in self.frame.slots.iter_mut().zip(&plan.results) {
-                        if let ResultSlot::Kept(index) = result {
-                            *slot = KeyParts::part(row, *index, usize::MAX);
-                        }
-                    }
-                    if let (true, Ok(time)) =
-                        (keeps_row_times(plan), KeyParts::part(row, time_at, usize::MAX).need_whole())
-                    {
-                        self.frame.stamp.ms = time as i64;
-                    }
-                    self.offer(span, key).unwrap_or_else(|fault| self.cx.tally.fail(fault));
-                }
-            }
-            _ => self.offer(span, key).unwrap_or_else(|fault| self.cx.tally.fail(fault)),
-        }
-        self.frame.slots.clear();
+    if let Some(kept) = &plan.kept {
+        let values = kept.iter().map(|expr| env.owned(expr)).chain([Ok(Value::int(env.frame.stamp.ms))]);
+        arguments[plan.arguments.len()][0] = values.collect::<Outcome>()?;
     }
-
-    fn end(&mut self, span: Span) {
-        let mut sorted = std::mem::take(&mut self.sorted);
-        order::arrange(&mut sorted, self.onward.stage, span, self.cx);
-        for Pending { frame, .. } in sorted {
-            self.cx.start_row();
-            self.send(&frame, span);
-        }
-        self.sent = 0;
-    }
-
-    fn boundary(&mut self, end: i64) {
-        (self.onward.next)(Signal::Boundary(end), self.cx);
-    }
+    Ok(())
 }

@@ -1,7 +1,9 @@
-//! Zones, spans, counters, deadbands and alarms against plain models, on seeded random input.
+//! Zones, spans, counters, deadbands, alarms, joins and `reorder` against plain models, on seeded input.
 
 mod alarms;
 mod counters;
+mod joins;
+mod reorder;
 mod windows;
 mod zones;
 
