@@ -14,6 +14,7 @@ mod observe;
 mod pipeline;
 mod rate_limit;
 mod record;
+mod rollout;
 mod service;
 mod setup;
 mod store;

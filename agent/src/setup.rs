@@ -25,7 +25,11 @@ pub struct Setup {
 
 impl Setup {
     pub fn load(path: &Path) -> Result<Setup, Diagnostic> {
-        let (mut config, wiring) = connectors::read(Tree::load(path)?)?;
+        Setup::of(path, Tree::load(path)?)
+    }
+
+    pub fn of(path: &Path, tree: Tree) -> Result<Setup, Diagnostic> {
+        let (mut config, wiring) = connectors::read(tree)?;
         let plan = Arc::new(Plan::new(&config.spec)?);
         config.warnings.extend(wiring.sinks.iter().flat_map(|sink| absent_columns(sink, &plan)));
         config.warnings.extend(wiring.sinks.iter().flat_map(|sink| undated_input(sink, &wiring, &plan)));
@@ -53,7 +57,9 @@ impl Setup {
             format_size(ceiling),
             format_size(agent.memory_bytes)
         );
-        Diagnostic { place: agent.memory_place.clone(), ..Diagnostic::new(message) }.help(format!(
+        // With a bundle, the local `memory` is not what is wrong.
+        let place = agent.memory_place.clone().filter(|_| self.config.bundle_version.is_none());
+        Diagnostic { place, ..Diagnostic::new(message) }.help(format!(
             "set memory = \"{}MiB\" in [agent], or lower a rule's `memory` or a source's `max_message`; \
              the largest parts are {}",
             ceiling.div_ceil(MIB),

@@ -6,6 +6,7 @@ use weir_engine::plan::{Plan, Stream};
 use weir_engine::units::{KIB, MIB};
 
 use crate::config::Config;
+use crate::config::cost::{BYTES_A_CONFIG_BYTE, BYTES_A_FILE_BYTE};
 use crate::link::wiring::{Subscription, Wiring};
 use crate::link::{Feed, InputQueue};
 use crate::{observe, store};
@@ -16,8 +17,8 @@ const LIBRARY_BYTES: u64 = if cfg!(target_feature = "crt-static") { 0 } else { 2
 const LARGEST_PROGRAM_BYTES: u64 = 8 * MIB;
 /// Stacks, the async runtime and the logger.
 const BASE_BYTES: u64 = MIB;
-/// A reload parses one config beside another. Dense tables of fields took up to 32 times their text.
-const BYTES_A_CONFIG_BYTE: u64 = 48;
+/// However little `memory` a bundle leaves, a small one can still be read to replace it.
+const SMALL_BUNDLE_BYTES: u64 = MIB;
 const BYTES_A_STREAM: u64 = KIB;
 /// The allocator cannot return every freed block, so this share of the rest is added.
 const FRAGMENTATION_SHARE: u64 = 16;
@@ -31,6 +32,8 @@ pub struct Part {
 #[derive(Default)]
 pub struct Ceiling {
     pub parts: Vec<Part>,
+    /// What is free for reading a bundle beside this config.
+    pub reading_bytes: u64,
 }
 
 fn max_message_bytes(wiring: &Wiring) -> usize {
@@ -57,9 +60,12 @@ impl Ceiling {
         let code_bytes = program_bytes().unwrap_or(LARGEST_PROGRAM_BYTES) + LIBRARY_BYTES;
         ceiling.add("program code", code_bytes);
         ceiling.add("process base", BASE_BYTES + BYTES_A_STREAM * streams.len() as u64);
-        // A sheet is read as bytes, as text and into a buffer, beside the text of the config before.
-        let sheet_bytes = 4 * config.sheet_bytes as u64;
+        let sheet_bytes = BYTES_A_FILE_BYTE * config.sheet_bytes as u64;
         ceiling.add("config", BYTES_A_CONFIG_BYTE * config.text_bytes as u64 + sheet_bytes);
+        if config.remote.is_some() {
+            ceiling.reading_bytes = config.reading_bytes + SMALL_BUNDLE_BYTES;
+            ceiling.add("reading a bundle", ceiling.reading_bytes);
+        }
         for stream in streams {
             ceiling.add(format!("{} {}", stream.kind.word(), stream.name), stream.memory_bytes as u64);
         }
@@ -83,6 +89,12 @@ impl Ceiling {
         // The taps' own copy of a large row, and those on their way to tails and `weir history`.
         ceiling.add("status", observe::memory_bytes(streams.len(), longest_ring) as u64 + 8 * row_bytes);
         ceiling.add("allocator", (ceiling.bytes() - code_bytes) / FRAGMENTATION_SHARE);
+        if config.remote.is_some() {
+            // Any bundle may come, so `memory` is the only bound that is known before the start.
+            let room_bytes = config.agent.memory_bytes.saturating_sub(ceiling.bytes());
+            ceiling.add("room for a bundle", room_bytes);
+            ceiling.reading_bytes += room_bytes;
+        }
         ceiling
     }
 

@@ -6,8 +6,6 @@ use weir_engine::diagnostic::Diagnostic;
 use weir_engine::units::parse_duration;
 
 use super::{ConfigPath, Failure};
-use crate::config::Tree;
-use crate::connectors;
 use crate::connectors::modbus::config::Bus;
 
 #[derive(clap::Args)]
@@ -49,7 +47,7 @@ impl BusArgs {
             keys.push(("url", self.bus.clone()));
             Bus::from_flags(&keys)?
         } else if keys.is_empty() {
-            let (_, wiring) = connectors::read(Tree::load(&self.config.path)?)?;
+            let (_, wiring) = self.config.read()?;
             let buses: Vec<Bus> = wiring.links_of_type().cloned().collect();
             buses.iter().find(|bus| bus.name == self.bus).cloned().ok_or_else(|| {
                 let error = Diagnostic::new(format!("nothing in the config uses a bus named `{}`", self.bus));

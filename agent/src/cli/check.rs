@@ -14,6 +14,7 @@ use crate::budget::flash::FlashEstimate;
 use crate::budget::traffic::Messages;
 use crate::link::{DeviceRequest, DeviceWrite};
 use crate::observe::text::{Table, counted};
+use crate::rollout;
 use crate::setup::Setup;
 
 /// At this rate, an ordinary SD card may not last the years that a gateway stays in its cabinet.
@@ -43,6 +44,8 @@ fn parse_rate(text: &str) -> Result<f64, &'static str> {
 struct Report<'a> {
     gateway: &'a str,
     board: &'a str,
+    /// The remote config that is a part of all this.
+    remote_version: Option<u64>,
     streams: Vec<Stream<'a>>,
     modbus_requests: Vec<DeviceRequest>,
     modbus_writes: Vec<DeviceWrite>,
@@ -70,15 +73,16 @@ struct Stream<'a> {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    let setup = Setup::load(&args.config.path)?;
+    let (setup, left_out) = rollout::in_force(&args.config.path)?;
     let messages = Messages { a_second: args.message_rate, bytes: args.message_size.into() };
     let flash = FlashEstimate::of(&setup.config.agent, &setup.wiring, &setup.plan, messages);
     let takes_messages = setup.wiring.subscriptions().next().is_some();
-    let warnings: Vec<_> = setup.warnings().cloned().chain(wear_warning(&flash)).collect();
+    let warnings: Vec<_> = setup.warnings().cloned().chain(left_out).chain(wear_warning(&flash)).collect();
     warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
     let report = Report {
         gateway: &setup.config.agent.id,
         board: setup.config.agent.board.name,
+        remote_version: setup.config.bundle_version,
         streams: streams(&setup),
         modbus_requests: setup.wiring.links.iter().flat_map(|link| link.requests()).collect(),
         modbus_writes: setup.wiring.links.iter().flat_map(|link| link.writes()).collect(),
@@ -174,6 +178,9 @@ fn write_tables(out: &mut impl Write, report: &Report) -> io::Result<()> {
     if report.flash_bytes_per_day_at_most > report.flash_bytes_per_day {
         let most = format_size(report.flash_bytes_per_day_at_most);
         writeln!(out, "  It rises to {most} if rules keep a sink with a short `max_delay` busy.")?;
+    }
+    if let Some(version) = report.remote_version {
+        writeln!(out, "Version {version} of the remote config is included.")?;
     }
     writeln!(out, "The config is valid, with {}.", counted(report.warnings.len() as u64, "warning"))
 }

@@ -17,7 +17,8 @@ use super::{ConfigPath, Failure};
 use crate::config;
 use crate::files::csv;
 use crate::observe::control::{Client, FindError};
-use crate::setup::{Setup, milliseconds};
+use crate::rollout;
+use crate::setup::milliseconds;
 use crate::store::{self, Committed, HistoryPage, HistoryQuery, StateDir};
 
 /// A spreadsheet takes no more.
@@ -194,7 +195,7 @@ impl Archive {
 
 /// A stream with no rows may be a slip.
 fn check_is_kept(stream: &str, config_path: &Path) -> Result<(), Diagnostic> {
-    let setup = Setup::load(config_path)?;
+    let (setup, _) = rollout::in_force(config_path)?;
     if setup.history_streams().contains(&stream) {
         return Ok(());
     }

@@ -5,6 +5,7 @@ mod check;
 mod decode;
 mod demo;
 pub mod demo_site;
+mod fleet;
 mod generate;
 mod history;
 mod messages;
@@ -23,9 +24,14 @@ mod watch;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::{Parser, Subcommand};
 use weir_engine::diagnostic::Diagnostic;
+
+use crate::config::{Config, Tree};
+use crate::link::wiring::Wiring;
+use crate::{connectors, rollout};
 
 /// Polls Modbus devices, subscribes to MQTT sensors, derives rows with SQL and forwards them.
 #[derive(Parser)]
@@ -61,6 +67,8 @@ enum Command {
     Probe(probe::Args),
     /// Find the units on a Modbus bus, only reading, and print a config for them
     Scan(scan::Args),
+    /// Sign and push configs to gateways, and list their states
+    Fleet(fleet::Args),
     /// Turn postcard messages back into JSON envelopes
     Decode(decode::Args),
     /// Print the man page or a shell's completions
@@ -78,6 +86,20 @@ struct ConfigPath {
         default_value = "/etc/weir/weir.toml"
     )]
     path: PathBuf,
+}
+
+impl ConfigPath {
+    /// The config without a plan, for a command that makes its own or needs none.
+    fn read(&self) -> Result<(Config, Wiring), Diagnostic> {
+        let (config, wiring) = connectors::read(Tree::load(&self.path)?)?;
+        if config.remote.is_none() {
+            return Ok((config, wiring));
+        }
+        let (setup, warning) = rollout::in_force(&self.path)?;
+        warning.iter().for_each(|warning| note(format_args!("warning: {warning}")));
+        let setup = Arc::into_inner(setup).expect("nothing else holds it");
+        Ok((setup.config, setup.wiring))
+    }
 }
 
 /// Why a command ended early or badly. Each variant has its own exit status.
@@ -127,6 +149,7 @@ pub fn main() -> ExitCode {
         Command::History(args) => history::run(args),
         Command::Probe(args) => probe::run(args),
         Command::Scan(args) => scan::run(args),
+        Command::Fleet(args) => fleet::run(args),
         Command::Decode(args) => decode::run(args),
         Command::Generate(args) => generate::run(args),
     };

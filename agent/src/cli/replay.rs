@@ -19,8 +19,6 @@ use super::offline::{Console, TimeArgs, account};
 use super::watch::ColumnWatch;
 use super::{ConfigPath, Failure, note};
 use crate::codecs::envelope::Origin;
-use crate::config::Tree;
-use crate::connectors;
 use crate::files::{CsvOptions, Next, Recording};
 use crate::link::wiring::{Arrival, Wiring};
 use crate::observe::text::Table;
@@ -77,7 +75,7 @@ struct Track {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    let (mut config, wiring) = connectors::read(Tree::load(&args.config.path)?)?;
+    let (mut config, wiring) = args.config.read()?;
     config.spec.sources.iter_mut().for_each(|source| source.max_future_ms = i64::MAX);
     let plan = Arc::new(Plan::new(&config.spec)?);
     plan.warnings().iter().for_each(|warning| note(format!("warning: {warning}")));

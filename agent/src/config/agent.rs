@@ -11,6 +11,7 @@ use weir_engine::units::{KIB, MIB};
 
 use super::board::{self, Board};
 use super::{Tree, entry, files, folder_of};
+use crate::fleet;
 
 #[derive(Clone, Debug)]
 pub struct Agent {
@@ -61,13 +62,9 @@ pub(super) fn host_name() -> String {
 }
 
 /// The id becomes a level of a topic and part of a client id.
-fn read_id(item: &Item) -> Parsed<String> {
+pub(super) fn read_id(item: &Item) -> Parsed<String> {
     let id = item.nonempty_text()?;
-    if id.len() <= 128 && !id.contains(|c: char| c.is_control() || matches!(c, '/' | '+' | '#')) {
-        Ok(id)
-    } else {
-        Err(item.wrong("at most 128 bytes, without `/`, `+`, `#` or control characters"))
-    }
+    if fleet::is_name(&id) { Ok(id) } else { Err(item.wrong(fleet::NAME_RULE)) }
 }
 
 fn read_listen(item: &Item) -> Parsed<Option<SocketAddr>> {

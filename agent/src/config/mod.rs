@@ -6,24 +6,31 @@
 pub mod agent;
 pub mod board;
 mod context;
+pub mod cost;
 pub mod files;
+pub mod overlay;
+pub mod remote;
 mod settings;
 mod vars;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use ring::digest;
 use weir_engine::config::document;
 use weir_engine::config::item::{Item, Parsed, Section, Written};
-use weir_engine::diagnostic::{Diagnostic, SourceText};
+use weir_engine::diagnostic::{Diagnostic, Place, SourceText};
 use weir_engine::nodes;
 use weir_engine::plan::spec::Spec;
 
 pub use self::agent::{Agent, locate};
 pub use self::context::Context;
+use self::cost::Cost;
 pub use self::files::Files;
+use self::overlay::Overlay;
+use self::remote::Remote;
 pub use self::settings::{Dynamic, Settings};
+pub use self::vars::UNDEFINED_VARIABLE;
 use self::vars::Variables;
 
 /// What a config says, apart from how its sources and sinks are reached.
@@ -36,8 +43,17 @@ pub struct Config {
     pub text_bytes: usize,
     /// The size of its maps, lists and tables' files.
     pub sheet_bytes: usize,
+    /// The memory that reading all of it takes, as an estimate.
+    pub reading_bytes: u64,
     /// Of its files without their secrets, in hex.
     pub hash: String,
+    pub remote: Option<Remote>,
+    /// The version of the bundle that is a part of it.
+    pub bundle_version: Option<u64>,
+    /// For adding a bundle to it. They are kept only if it has `[remote]` and no bundle yet.
+    pub files: Option<Files>,
+    /// The variables that its placeholders name.
+    pub used_variables: BTreeSet<String>,
 }
 
 /// The TOML of a config's files as one tree, with its placeholders filled in. Its keys have not been
@@ -47,17 +63,20 @@ pub struct Tree {
     files: Files,
     variables: Variables,
     measure: Measure,
+    overlay: Option<Overlay>,
 }
 
 /// The size and the hash of the files that have been parsed.
 struct Measure {
     text_bytes: usize,
     hash: digest::Context,
+    cost: Cost,
 }
 
 impl Measure {
     fn parse(&mut self, source: SourceText) -> Parsed<Item> {
         self.text_bytes += source.text.lines().map(str::len).sum::<usize>();
+        self.cost.add_toml(&source.text)?;
         let root = document::parse(source)?;
         // Its secrets are starred out, and their length must not show either.
         let mut shown = root.place.source.text.clone().into_bytes();
@@ -74,7 +93,7 @@ impl Tree {
     }
 
     pub fn of(files: Files) -> Parsed<Tree> {
-        let mut measure = Measure { text_bytes: 0, hash: digest::Context::new(&digest::SHA256) };
+        let mut measure = Measure { text_bytes: 0, hash: digest::Context::new(&digest::SHA256), cost: Cost::default() };
         let mut root = measure.parse(files.tables[0].clone())?;
         for source in &files.tables[1..] {
             document::merge(&mut root, measure.parse(source.clone())?)?;
@@ -84,7 +103,7 @@ impl Tree {
         let mut variables = Variables::new(id, overrides.as_ref().map_or(Ok(&[][..]), Item::entries)?)?;
         variables.add_defaults(&take_defaults(&mut root)?)?;
         variables.fill_in(&mut root)?;
-        Ok(Tree { root, files, variables, measure })
+        Ok(Tree { root, files, variables, measure, overlay: None })
     }
 
     /// A config that is one text, whose relative paths start at `folder`.
@@ -100,37 +119,49 @@ impl Tree {
         link_tables: &[&'static str],
         read_links: impl FnOnce(&Section, &mut Context, &mut Spec) -> Parsed<T>,
     ) -> Parsed<(Config, T)> {
-        let Tree { root, files, mut variables, mut measure } = self;
+        let Tree { root, files, mut variables, measure, overlay } = self;
+        let Measure { text_bytes, mut hash, cost } = measure;
         let node_tables: Vec<_> = nodes::KINDS.iter().map(|kind| kind.table).collect();
-        let no_agent = Item {
-            key: "agent".into(),
-            value: Written::Table(Vec::new()),
-            key_place: root.place.clone(),
-            place: root.place.clone(),
-        };
-        let root = root.section(&[&["agent", "vars"], link_tables, &["source", "sink"], &node_tables])?;
+        let no_agent = empty_table("agent", &root.place);
+        let root =
+            root.section(&[&["agent", "vars", "remote"], link_tables, &["source", "sink"], &node_tables])?;
         let agent = agent::read(root.get("agent").unwrap_or(&no_agent), folder_of(&files.path))?;
-        let mut context = Context { agent, warnings: Vec::new(), files };
+        let mut context = Context { agent, remote: None, warnings: Vec::new(), files, overlay, cost };
+        context.remote = root.optional("remote", |item| remote::read(item, &mut context))?;
         let nodes = nodes::read(&root, &mut context)?;
         let mut spec = Spec { variables: variables.values()?, nodes, ..Spec::default() };
         let links = read_links(&root, &mut context, &mut spec)?;
-        let Context { agent, warnings, files } = context;
+        let Context { agent, remote, warnings, files, overlay, cost } = context;
         let mut warnings = [files.warnings.clone(), warnings].concat();
         // Sources may share a map.
         let mut seen = HashSet::new();
         warnings.retain(|warning| seen.insert(warning.summary()));
         for sheet in files.sheets.values() {
-            measure.hash.update(sheet.text.as_bytes());
+            hash.update(sheet.text.as_bytes());
         }
         let config = Config {
             agent,
             spec,
             warnings,
-            text_bytes: measure.text_bytes + variables.added_bytes,
+            reading_bytes: cost.bytes,
+            text_bytes: text_bytes + variables.added_bytes,
             sheet_bytes: files.sheets.values().map(|sheet| sheet.text.len()).sum(),
-            hash: hex::encode(&measure.hash.finish().as_ref()[..8]),
+            hash: hex::encode(&hash.finish().as_ref()[..8]),
+            bundle_version: overlay.as_ref().map(|overlay| overlay.bundle.version),
+            files: (remote.is_some() && overlay.is_none()).then_some(files),
+            remote,
+            used_variables: variables.used,
         };
         Ok((config, links))
+    }
+}
+
+fn empty_table(key: &str, place: &Place) -> Item {
+    Item {
+        key: key.into(),
+        value: Written::Table(Vec::new()),
+        key_place: place.clone(),
+        place: place.clone(),
     }
 }
 

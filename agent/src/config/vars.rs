@@ -18,6 +18,9 @@ const MAX_ADDED_BYTES: usize = 256 << 10;
 /// The keys that hold SQL, by their top-level table.
 const SQL_KEYS: [(&str, &str); 3] = [("rule", "sql"), ("alarm", "when"), ("alarm", "clear")];
 
+/// How the error for an undefined variable starts.
+pub const UNDEFINED_VARIABLE: &str = "there is no variable called";
+
 enum Piece<'a> {
     Text(&'a str),
     Gateway,
@@ -176,7 +179,7 @@ impl Variables {
             return Ok(value.clone());
         }
         let Some(definition) = self.definitions.get(name).cloned() else {
-            let error = place.error(format!("there is no variable called `{}`", abridged(name, 64)));
+            let error = place.error(format!("{UNDEFINED_VARIABLE} `{}`", abridged(name, 64)));
             let known = self.definitions.keys().map(String::as_str);
             return Err(error.help("define it in [vars] or in vars.toml").suggest(name, known));
         };

@@ -1,6 +1,7 @@
 //! The protocols. Each has a folder with its config, its I/O, its memory and its status, and a line in
 //! [`CONNECTORS`]. Nothing outside this module names a protocol, apart from the commands made for one.
 
+mod confinement;
 pub mod file;
 pub mod history;
 pub mod http;
@@ -64,16 +65,19 @@ fn read_wiring(root: &Section, context: &mut Context, spec: &mut Spec) -> Parsed
         CONNECTORS.iter().map(|_| Tables { nodes: &spec.nodes, ..Tables::default() }).collect();
     for item in sources {
         let (connector, section) = sort_out(item, |connector| connector.source_types)?;
+        confinement::check_source(&section, context)?;
         all[connector].sources.push(section);
     }
     for item in sinks {
         let (connector, section) = sort_out(item, |connector| connector.sink_types)?;
+        confinement::check_sink(&section, context)?;
         all[connector].sinks.push(section);
     }
     let mut wiring = Wiring::default();
     for (connector, mut tables) in CONNECTORS.iter().zip(all) {
         if let Some(name) = connector.shared_table {
             tables.shared = config::named(root, name)?;
+            tables.shared.iter().try_for_each(|item| confinement::check_shared(name, item, context))?;
         }
         (connector.read)(&tables, context, &mut wiring)?;
     }

@@ -21,7 +21,9 @@ impl Recording {
         let mut skipped = 0;
         loop {
             match self.next(&mut row).map_err(|why| place.error(why))? {
-                Next::Row => each(self.line(), &row)?,
+                Next::Row => {
+ each(self.line(), &row)?;
+}
                 Next::Bad(why) => {
                     skipped += 1;
                     if skipped <= MAX_NAMED_LINES {

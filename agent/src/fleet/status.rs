@@ -2,6 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
+/// A gateway's [`Report`] is retained on this topic and its id.
+pub const STATE_TOPIC: &str = "weir/fleet/state/";
+/// After the id, for the topic that holds `online` or `offline`. A will is fixed at the connect, so it
+/// cannot carry the report.
+pub const ONLINE_TOPIC: &str = "/online";
+
 /// What has become of a bundle.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -10,6 +16,17 @@ pub enum State {
     Applied,
     Refused,
     Reverted,
+}
+
+impl State {
+    pub fn word(self) -> &'static str {
+        match self {
+            State::Trial => "trial",
+            State::Applied => "applied",
+            State::Refused => "refused",
+            State::Reverted => "reverted",
+        }
+    }
 }
 
 /// `remote` in `weir status --json`.
@@ -32,4 +49,13 @@ pub struct RemoteStatus {
     pub trial_ends_at: Option<i64>,
     /// The applied bundle does not fit the local config, so none is in force.
     pub is_left_out: bool,
+}
+
+/// What a gateway publishes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    pub health: String,
+    #[serde(flatten)]
+    pub remote: RemoteStatus,
 }

@@ -7,6 +7,7 @@
 pub mod expiry;
 mod feed;
 mod input_queue;
+mod mailbox;
 pub mod net;
 pub mod peer;
 pub mod recent;
@@ -23,6 +24,7 @@ pub use self::feed::{Chunk, Feed, FeedControl};
 pub use self::input_queue::{
     Batch, BrokerInput, InputQueue, LinkInput, Message, Receipt, Session, SessionState,
 };
+pub use self::mailbox::Mailbox;
 pub use self::reporter::{LinkReport, Reporter, Reporters};
 pub use self::saved::SavedRecord;
 pub use self::status::{LinkKind, LinkState};

@@ -13,6 +13,8 @@ pub enum LinkKind {
     Device,
     /// The status lists these apart from the rest.
     Sink,
+    /// The connection of `[remote]`, named after its broker.
+    Fleet,
 }
 
 impl LinkKind {
@@ -22,12 +24,17 @@ impl LinkKind {
             LinkKind::Bus => "bus",
             LinkKind::Device => "device",
             LinkKind::Sink => "sink",
+            LinkKind::Fleet => "fleet",
         }
     }
 
     /// What the log calls it.
     pub fn noun(self) -> &'static str {
-        if self == LinkKind::Broker { "input from broker" } else { self.word() }
+        match self {
+            LinkKind::Broker => "input from broker",
+            LinkKind::Fleet => "fleet connection to broker",
+            _ => self.word(),
+        }
     }
 }
 

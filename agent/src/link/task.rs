@@ -7,7 +7,7 @@ use serde::Serialize;
 use tokio::sync::watch;
 
 use super::peer::Host;
-use super::{Feed, InputQueue, LinkKind, Reporters, SavedRecord};
+use super::{Feed, InputQueue, LinkKind, Mailbox, Reporters, SavedRecord};
 use crate::config::Settings;
 
 pub type Task = Pin<Box<dyn Future<Output = ()>>>;
@@ -97,6 +97,7 @@ pub struct LinkContext {
     /// The topic filters that [`Link::session`] had at the last commit.
     pub subscribed: Vec<String>,
     pub saved: SavedRecord,
+    pub mailbox: Mailbox,
     pub updates: watch::Receiver<Arc<dyn Link>>,
     /// Comes first: hand over no more input, and settle what was. A link with no sinks then returns.
     pub stop_reading: Stop,

@@ -13,7 +13,8 @@ const CHECK_MS: u64 = 2000;
 /// A loss that goes on is announced again after this time.
 const REPEAT_MS: u64 = 60_000;
 /// These have events of their own kind, or are marked on each row.
-const ANNOUNCED_ELSEWHERE: [&str; 5] = ["down", "dropped", "limit_hits", "reload_refused", "unsynchronised"];
+const ANNOUNCED_ELSEWHERE: &[&str] =
+    &["down", "dropped", "left_out", "limit_hits", "refused", "reload_refused", "reverted", "unsynchronised"];
 
 /// An event, and whether its name is that of a sink.
 pub struct Announcement {

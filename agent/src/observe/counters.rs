@@ -46,6 +46,9 @@ const COUNTERS: &[(&str, Meaning)] = &[
     ("retained_skipped", Harmless),
     ("unmatched", Passing("came on a topic that no source takes, and were dropped")),
     ("subscriptions_refused", InField),
+    // The fleet's connection.
+    ("bundles_ignored", Passing("were damaged, or not meant for this gateway")),
+    ("reports_refused", Passing("were refused by the broker")),
     // Buses and devices. A request that fails makes its poll partial, or its device down.
     ("polls", Harmless),
     ("polls_failed", InField),

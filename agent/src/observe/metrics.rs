@@ -29,6 +29,7 @@ const AGENT: &[Metric<Snapshot>] = &[
     ("clock_steps_total", "Steps of the wall clock.", |s| count(s.clock.steps)),
     ("config_reloads_total", "Reloads applied.", |s| count(s.config.reloads)),
     ("config_last_reload_successful", "0 after a refused reload.", |s| flag(s.config.reload_error.is_none())),
+    ("config_remote_version", "The remote config in force.", |s| count(s.remote.as_ref()?.running_version?)),
     ("memory_resident_bytes", "Resident memory.", |s| count(s.memory.rss_bytes)),
     ("memory_peak_bytes", "The most resident memory so far.", |s| count(s.memory.peak_rss_bytes)),
     ("memory_ceiling_bytes", "The bound on resident memory.", |s| count(s.memory.ceiling_bytes)),

@@ -7,7 +7,7 @@ use weir_engine::report::TableView;
 use weir_engine::units::format_size;
 
 use super::Verdict;
-use super::snapshot::{Counters, Incident, Snapshot};
+use super::snapshot::{Counters, Incident, RemoteStatus, Snapshot};
 use super::text::{Table, age, counted, span};
 
 pub fn render(snapshot: &Snapshot) -> String {
@@ -24,6 +24,7 @@ pub fn render(snapshot: &Snapshot) -> String {
         let _ = writeln!(out, "  {:<8} {text}", problem.severity.word());
     }
     out += &resources(snapshot);
+    out.extend(snapshot.remote.as_ref().map(|status| remote(status, snapshot.taken_at)));
     for table in [super::alarms::table, links, streams, tables, sinks, last_errors, other_counts]
         .map(|table| table(snapshot))
     {
@@ -49,6 +50,21 @@ fn resources(snapshot: &Snapshot) -> String {
         printable(&config.path),
         age(config.loaded_at, snapshot.taken_at),
     )
+}
+
+fn remote(status: &RemoteStatus, now: i64) -> String {
+    let mut line = match (status.running_version, status.trial_ends_at) {
+        (Some(version), Some(end)) => format!("version {version} is on trial for {} more", age(now, end)),
+        (Some(version), None) => format!("version {version} is applied"),
+        (None, _) => "no bundle is in force".into(),
+    };
+    if let (Some(version), Some(state), Some(_)) = (status.version, status.state, &status.error) {
+        let _ = write!(line, ", and {version} was {}", state.word());
+    }
+    if let Some(group) = &status.group {
+        let _ = write!(line, "; group {}", printable(group));
+    }
+    format!("remote   {line}; key {}\n", status.key)
 }
 
 fn ago(at: Option<i64>, snapshot: &Snapshot) -> String {

@@ -6,7 +6,7 @@ use weir_engine::units::format_size;
 
 use super::counters::{Meaning, UNEXPLAINED, meaning};
 use super::snapshot::{
-    Counters, Health, Incident, LinkState, SinkStatus, Snapshot, StoreStatus, StreamStatus,
+    Counters, Health, Incident, LinkState, RemoteStatus, SinkStatus, Snapshot, StoreStatus, StreamStatus,
 };
 use super::text::{age, counted, span};
 
@@ -245,6 +245,22 @@ impl<'a> Verdict<'a> {
         if let Some(Incident { at, message }) = &self.snapshot.config.reload_error {
             let message = format!("reload refused {} ago, so the old config runs: {message}", self.age(*at));
             self.add(Severity::Error, "config", "reload_refused", message);
+        }
+        if let Some(RemoteStatus { version, state: Some(state), error: Some(error), is_left_out, .. }) =
+            &self.snapshot.remote
+        {
+            match version {
+                Some(version) if !is_left_out => {
+                    let message = format!("version {version} was {}: {error}", state.word());
+                    self.add(Severity::Warning, "remote config", state.word(), message)
+                }
+                _ => self.add(
+                    Severity::Error,
+                    "remote config",
+                    "left_out",
+                    format!("none is in force: {error}"),
+                ),
+            };
         }
         if !self.snapshot.clock.synchronised {
             let message = "not synchronised, so row times may be wrong".into();

@@ -8,7 +8,7 @@ use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, timeout_at};
 
 use super::worker::{Handle, Worker};
-use crate::link::{InputQueue, Link, LinkContext, Reporters, Stop, Stopper};
+use crate::link::{InputQueue, Link, LinkContext, LinkReport, Reporters, Stop, Stopper};
 
 /// A source's last commit may be slow on a busy card.
 const READING_GRACE: Duration = Duration::from_secs(10);
@@ -35,6 +35,10 @@ impl Links {
         Links { running: Vec::new(), input_queue, reporters, worker }
     }
 
+    pub fn health(&self) -> Vec<LinkReport> {
+        self.reporters.health()
+    }
+
     /// Starts those of `wanted` that are not running, and updates the rest.
     pub async fn start(&mut self, wanted: &[Arc<dyn Link>]) {
         for link in wanted {
@@ -58,6 +62,7 @@ impl Links {
         let input_queue = self.input_queue.clone();
         let reporters = self.reporters.clone();
         let settings = link.clone();
+        let mailbox = self.worker.mailbox.clone();
         let connect = move |Worker { pipeline, .. }: &mut Worker| {
             let feed = |sink: &String| pipeline.feed(sink).expect("the pipeline has the same config");
             LinkContext {
@@ -68,6 +73,7 @@ impl Links {
                     .session()
                     .map_or(Vec::new(), |session| pipeline.filters(&session.broker)),
                 saved: pipeline.saved_record(&settings.name()),
+                mailbox,
                 updates: receiver,
                 stop_reading,
                 stop_sending,

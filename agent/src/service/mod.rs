@@ -9,11 +9,11 @@ pub mod worker;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::select;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use weir_engine::diagnostic::Diagnostic;
 use weir_engine::units::format_size;
 
@@ -21,13 +21,19 @@ use self::clock::Clock;
 use self::links::Links;
 use self::worker::{Handle, Worker};
 use crate::budget::ceiling;
+use crate::fleet::bundle::Bundle;
+use crate::link::net::sleep_until;
 use crate::link::wiring::Wiring;
-use crate::link::{InputQueue, Reporters, SessionId};
+use crate::link::{InputQueue, LinkKind, LinkState, Reporters, SessionId};
 use crate::observe::snapshot::Incident;
 use crate::observe::{Requester, control, web};
 use crate::pipeline::Pipeline;
+use crate::rollout::{Fitted, Rollout};
 use crate::setup::Setup;
 use crate::store::StateDir;
+
+/// How long the broker may take to answer at the end of a trial.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub enum Error {
     Config(Diagnostic),
@@ -47,10 +53,17 @@ pub fn run(config_path: &Path, stop_after: Option<Duration>) -> Result<(), Error
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = tokio::task::LocalSet::new().block_on(&runtime, async {
         let mut signals = Signals::listen()?;
-        let setup = Arc::new(Setup::load(config_path).map_err(Error::Config)?);
-        let mut service = select! {
-            service = Service::start(setup) => service?,
-            () = signals.stop() => return Ok(()),
+        let local = Arc::new(Setup::load(config_path).map_err(Error::Config)?);
+        let disk = Arc::new(StateDir::lock(&local.config.agent.state_dir).map_err(Error::Other)?);
+        let folder = Box::new(local.config.agent.state_dir.clone());
+        let (mut rollout, setup) = Rollout::start(local, folder);
+        let started = select! {
+            service = Service::start(setup, disk.clone(), &mut rollout) => Some(service?),
+            () = signals.stop() => None,
+        };
+        let Some(mut service) = started else {
+            rollout.stop();
+            return Ok(());
         };
         let mut time_up = std::pin::pin!(sleep(stop_after.unwrap_or(Duration::MAX)));
         loop {
@@ -60,9 +73,12 @@ pub fn run(config_path: &Path, stop_after: Option<Duration>) -> Result<(), Error
                 _ = signals.interrupt.recv() => break,
                 () = &mut time_up, if stop_after.is_some() => break,
                 () = service.worker.new_epoch.notified() => service.restart_sinks().await,
-                _ = signals.hang_up.recv() => service.reload().await,
+                _ = signals.hang_up.recv() => service.reload(&mut rollout).await,
+                () = sleep_until(rollout.trial_ends().map(Into::into)) => service.end_trial(&mut rollout).await,
+                bundle = service.worker.mailbox.next_bundle() => service.try_bundle(bundle, &mut rollout).await,
             }
         }
+        rollout.stop();
         service.stop().await.map_err(Error::Other)
     });
     // A sink's request or a name look-up may still be blocked, and has nothing to save.
@@ -115,16 +131,17 @@ struct Service {
 }
 
 impl Service {
-    async fn start(setup: Arc<Setup>) -> Result<Service, Error> {
+    async fn start(setup: Arc<Setup>, disk: Arc<StateDir>, rollout: &mut Rollout) -> Result<Service, Error> {
         let agent = &setup.config.agent;
         let input_queue = InputQueue::default();
         let clock = Clock::new();
-        let disk = Arc::new(StateDir::lock(&agent.state_dir).map_err(Error::Other)?);
         let pipeline =
             Pipeline::new(setup.clone(), disk, input_queue.clone(), fastrand::u64(..), clock.now());
         let reporters = Reporters::new(&input_queue);
         let (worker, epoch) =
             Worker::start(pipeline, clock, &input_queue, &reporters).await.map_err(Error::Other)?;
+        rollout.time_trial(Instant::now());
+        report_remote(&worker, rollout).await;
         let requester = worker.requester();
         let control = control::Server::start(agent.socket.as_deref(), &agent.state_dir, requester.clone())
             .map_err(Error::Other)?;
@@ -148,10 +165,20 @@ impl Service {
     }
 
     /// Everything that can be refused is checked before anything changes.
-    async fn reload(&mut self) {
+    async fn reload(&mut self, rollout: &mut Rollout) {
         systemd::reloading();
-        match Setup::load(&self.setup.path).and_then(|setup| self.allow(setup)) {
-            Ok(setup) => self.apply(Arc::new(setup)).await,
+        match Setup::load(&self.setup.path).and_then(|local| self.allow(rollout.fit(Arc::new(local)))) {
+            Ok(fitted) => {
+                self.apply(rollout.adopt(fitted)).await;
+                report_remote(&self.worker, rollout).await;
+                let ceiling = format_size(self.setup.ceiling.bytes());
+                tracing::info!("reloaded {}, with a memory ceiling of {ceiling}", self.setup.path.display());
+                let note = |worker: &mut Worker| {
+                    worker.reloads += 1;
+                    worker.reload_error = None;
+                };
+                self.worker.run(note).await;
+            }
             Err(refusal) => {
                 let message = refusal.summary();
                 tracing::error!("the reload is refused, and the old config goes on running: {message}");
@@ -165,7 +192,30 @@ impl Service {
         systemd::ready();
     }
 
-    fn allow(&self, setup: Setup) -> Result<Setup, Diagnostic> {
+    async fn try_bundle(&mut self, bundle: Bundle, rollout: &mut Rollout) {
+        if let Some(setup) = rollout.offer(bundle, &self.links.health()) {
+            self.apply(setup).await;
+            rollout.time_trial(Instant::now());
+        }
+        report_remote(&self.worker, rollout).await;
+    }
+
+    async fn end_trial(&mut self, rollout: &mut Rollout) {
+        let is_down = self
+            .links
+            .health()
+            .iter()
+            .any(|link| link.kind == LinkKind::Fleet && link.state == LinkState::Down);
+        // A dead connection looks alive until its keep-alive runs out.
+        let broker_answers = !is_down && timeout(PROBE_TIMEOUT, self.worker.mailbox.probe()).await.is_ok();
+        if let Some(setup) = rollout.end_trial(broker_answers, &self.links.health()) {
+            self.apply(setup).await;
+        }
+        report_remote(&self.worker, rollout).await;
+    }
+
+    fn allow(&self, fitted: Fitted) -> Result<Fitted, Diagnostic> {
+        let setup = &fitted.setup;
         let old = &self.setup.config.agent;
         let new = &setup.config.agent;
         let fixed = [("state_dir", old.state_dir != new.state_dir), ("socket", old.socket != new.socket)];
@@ -182,7 +232,7 @@ impl Service {
             std::net::TcpListener::bind(address)
                 .map_err(|error| Diagnostic::new(format!("cannot listen on {address}: {error}")))?;
         }
-        Ok(setup)
+        Ok(fitted)
     }
 
     async fn apply(&mut self, setup: Arc<Setup>) {
@@ -197,13 +247,6 @@ impl Service {
         }
         self.setup = setup;
         log_warnings(&self.setup);
-        let ceiling = format_size(self.setup.ceiling.bytes());
-        tracing::info!("reloaded {}, with a memory ceiling of {ceiling}", self.setup.path.display());
-        let note = |worker: &mut Worker| {
-            worker.reloads += 1;
-            worker.reload_error = None;
-        };
-        self.worker.run(note).await;
     }
 
     async fn stop(mut self) -> Result<(), String> {
@@ -213,6 +256,12 @@ impl Service {
         drop((self.control, self.web));
         self.worker.close().await.inspect(|()| tracing::info!("stopped"))
     }
+}
+
+async fn report_remote(worker: &Handle, rollout: &mut Rollout) {
+    let status = rollout.status(Instant::now(), jiff::Timestamp::now().as_millisecond());
+    let news = rollout.take_news();
+    worker.run(move |worker| worker.set_remote(status, &news)).await;
 }
 
 /// The client id of an input that would come back to the same broker under another id.

@@ -8,7 +8,8 @@ use tokio::sync::{Notify, oneshot};
 
 use super::clock::Clock;
 use super::systemd::{self, Heartbeat};
-use crate::link::{Batch, InputQueue, Reporters};
+use crate::fleet::status::{RemoteStatus, Report};
+use crate::link::{Batch, InputQueue, Mailbox, Reporters};
 use crate::observe::snapshot::{Incident, Snapshot};
 use crate::observe::{Announcer, Request, Requester, StatusRows, Verdict};
 use crate::pipeline::Pipeline;
@@ -33,6 +34,7 @@ pub struct Handle {
     input_queue: InputQueue,
     /// Notified when the store has been replaced.
     pub new_epoch: Arc<Notify>,
+    pub mailbox: Mailbox,
 }
 
 impl Handle {
@@ -65,6 +67,8 @@ pub struct Worker {
     pub clock: Clock,
     pub reloads: u64,
     pub reload_error: Option<Incident>,
+    remote: Option<RemoteStatus>,
+    mailbox: Mailbox,
     input_queue: InputQueue,
     reporters: Reporters,
     heartbeat: Heartbeat,
@@ -82,12 +86,19 @@ impl Worker {
         reporters: &Reporters,
     ) -> Result<(Handle, u32), String> {
         let (commands, inbox) = mpsc::channel();
-        let handle = Handle { commands, input_queue: input_queue.clone(), new_epoch: Arc::default() };
+        let handle = Handle {
+            commands,
+            input_queue: input_queue.clone(),
+            new_epoch: Arc::default(),
+            mailbox: Mailbox::default(),
+        };
         let mut worker = Worker {
             pipeline,
             clock,
             reloads: 0,
             reload_error: None,
+            remote: None,
+            mailbox: handle.mailbox.clone(),
             input_queue: input_queue.clone(),
             reporters: reporters.clone(),
             heartbeat: Heartbeat::new(),
@@ -167,11 +178,28 @@ impl Worker {
             self.pipeline.announce_problem(news);
         }
         let verdict = Verdict::of(&snapshot);
+        self.report_to_fleet(&verdict);
         if let Some(row) =
             self.pipeline.status_every().and_then(|every| self.status_rows.next(every, &verdict))
         {
             self.pipeline.report_status(&row);
         }
+    }
+
+    /// Takes the state of the remote config, and its outcomes since the last call.
+    pub fn set_remote(&mut self, remote: Option<RemoteStatus>, news: &[String]) {
+        self.remote = remote;
+        for line in news {
+            tracing::info!("remote config: {line}");
+            self.pipeline.announce_config("remote", line);
+        }
+        self.report_to_fleet(&Verdict::of(&self.snapshot()));
+    }
+
+    fn report_to_fleet(&self, verdict: &Verdict) {
+        let report =
+            self.remote.clone().map(|remote| Report { health: verdict.health.word().into(), remote });
+        self.mailbox.set_report(report);
     }
 
     fn status_wait(&self) -> Option<Duration> {
@@ -216,6 +244,7 @@ impl Worker {
 
     fn snapshot(&self) -> Snapshot {
         let mut snapshot = self.pipeline.snapshot(&self.reporters.health(), Instant::now());
+        snapshot.remote = self.remote.clone();
         snapshot.config.reloads = self.reloads;
         snapshot.config.reload_error = self.reload_error.clone();
         snapshot

@@ -22,7 +22,8 @@ pub trait RowFiles {
     fn read(&mut self, file: &Located<String>, cap_bytes: usize, each: &mut EachRow) -> Parsed<Vec<Text>>;
 }
 
-pub type EachRow<'a> = dyn FnMut(u64, &Row) -> Parsed<()> + 'a;
+/// Answers with the bytes that the rows so far take.
+pub type EachRow<'a> = dyn FnMut(u64, &Row) -> Parsed<usize> + 'a;
 
 pub struct Kind {
     /// Its table at the top of a config.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::mem::discriminant;
-use std::path::PathBuf;
+use std::path::{Component, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +18,7 @@ use super::request::Request;
 use super::source::{self, ModbusSource};
 use super::units::{List, Listed};
 use crate::config::Context;
+use crate::config::remote::Right;
 use crate::connectors::{Connector, Tables, Type};
 use crate::link::peer::{self, Host};
 use crate::link::wiring::{SINK_KEYS, Wiring};
@@ -125,6 +126,11 @@ impl Port {
         !foreign.concat().contains(&key)
     }
 
+    fn is_outside_dev(&self) -> bool {
+        let Port::Serial(SerialPort { path, .. }) = self else { return false };
+        !path.starts_with("/dev") || path.components().any(|part| part == Component::ParentDir)
+    }
+
     /// Whether both lead to one device or line, perhaps under two names.
     pub fn is_same_as(&self, other: &Port) -> bool {
         let real = |serial: &SerialPort| serial.path.canonicalize().unwrap_or(serial.path.clone());
@@ -190,6 +196,9 @@ fn read(tables: &Tables, context: &mut Context, wiring: &mut Wiring) -> Parsed<(
         output::read_write_sink(section, list, &mut buses.all[index], context, wiring)?;
     }
     for (bus, item) in buses.all.into_iter().zip(&buses.items) {
+        if context.is_from_bundle(item) && bus.port.is_outside_dev() {
+            return Err(item.key_place.error("a bundle's serial port must be under /dev"));
+        }
         if !bus.sources.is_empty() || !bus.sinks.is_empty() {
             check_load(&bus, item, context);
             wiring.links.push(Arc::new(bus));
@@ -236,6 +245,7 @@ impl Buses {
             return named
                 .ok_or_else(|| section.item.key_place.error(format!("`{}` has no `bus`", section.item.key)));
         };
+        context.permit(url, Right::Bus, "give a unit a `url`")?;
         let table = |entries| Item { key: "url".into(), value: Written::Table(entries), ..url.clone() };
         let usual_port = &context.agent.board.serial_port;
         let port = read_bus(&table(vec![url.clone()]), usual_port)?.port;

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use weir_engine::config::item::{Item, Parsed};
+use weir_engine::config::item::{Item, Parsed, Written};
+use weir_engine::diagnostic::{Diagnostic, Place};
 
 use super::topic;
 use crate::config::Context;
@@ -52,6 +53,17 @@ impl Broker {
             Version::V5 => 8192,
             Version::V311 => 20,
         })
+    }
+
+    /// A broker from command-line flags, given as the keys of a `[broker.*]` table.
+    pub fn from_flags(flags: &[(&str, String)]) -> Parsed<Broker> {
+        let item = |key: &str, value| {
+            let place = Place::whole(key, "");
+            Item { key: key.into(), key_place: place.clone(), value, place }
+        };
+        let entries = flags.iter().map(|(key, text)| item(key, Written::Text(text.clone()))).collect();
+        read_broker(&item("broker", Written::Table(entries)), &mut Context::without_config()?)
+            .map_err(|error| Diagnostic { place: None, ..error })
     }
 
     pub fn address(&self) -> String {

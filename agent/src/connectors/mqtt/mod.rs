@@ -1,9 +1,10 @@
-//! MQTT. A broker has one connection for all its sources, another for all its MQTT sinks, and one for
-//! each Sparkplug sink.
+//! MQTT. A broker has one connection for all its sources, another for all its MQTT sinks, one for each
+//! Sparkplug sink, and one for `[remote]`.
 
 pub mod client;
 pub mod config;
 pub mod edge;
+pub mod fleet;
 pub mod sink;
 pub mod source;
 mod topic;
@@ -15,11 +16,13 @@ use weir_engine::plan::spec::SourceSpec;
 
 use self::config::Broker;
 use self::edge::config::EdgeSink;
+use self::fleet::FleetLink;
 use self::sink::config::{BrokerSinks, MqttTarget};
 use self::source::config::BrokerSources;
 use super::{Connector, Tables, Type};
 use crate::codecs::DECODING_KEYS;
 use crate::config::Context;
+use crate::config::overlay::is_in_bundle;
 use crate::link::wiring::{Sink, Wiring};
 
 pub(super) const CONNECTOR: Connector = Connector {
@@ -102,6 +105,8 @@ fn read(tables: &Tables, context: &mut Context, wiring: &mut Wiring) -> Parsed<(
     let mut connections: Vec<_> = inputs.iter().map(|input| &input.broker).collect();
     connections.extend(outputs.iter().map(|output| &output.broker));
     connections.extend(edges.iter().map(|edge| &edge.broker));
+    let fleet = read_fleet(&brokers, context)?;
+    connections.extend(fleet.iter().map(|fleet| &fleet.broker));
     check_connections(&connections, tables.shared, context)?;
     for input in inputs {
         wiring.links.push(Arc::new(input));
@@ -112,7 +117,14 @@ fn read(tables: &Tables, context: &mut Context, wiring: &mut Wiring) -> Parsed<(
     for edge in edges {
         wiring.links.push(Arc::new(edge));
     }
+    wiring.links.extend(fleet.map(|fleet| Arc::new(fleet) as _));
     Ok(())
+}
+
+fn read_fleet(brokers: &[Broker], context: &Context) -> Parsed<Option<FleetLink>> {
+    let Some(remote) = &context.remote else { return Ok(None) };
+    let index = remote.broker.reference(brokers.iter().map(|broker| broker.name.as_str()))?;
+    Ok(Some(FleetLink::new(&brokers[index], remote, &context.agent.id)))
 }
 
 /// Refuses a sink whose messages would come back as input. Its `key` decides which filters it `reaches`.
@@ -126,10 +138,12 @@ fn refuse_feedback(
     let inputs = inputs.iter().filter(|input| input.broker.host == broker.host);
     for source in inputs.flat_map(|input| &input.sources) {
         if let Some(filter) = source.filters.iter().find(|filter| reaches(filter)) {
-            let message = format!(
-                "the source `{}` would receive what `{}` publishes, through its filter {filter}",
-                source.name, section.item.key
-            );
+            let mut message =
+                format!("the source `{}` would receive what `{}` publishes", source.name, section.item.key);
+            // A bundle's errors leave the gateway, and the filter may be local.
+            if !is_in_bundle(&section.item.place) {
+                message += &format!(", through its filter {filter}");
+            }
             let place = section.get(key).map_or(&section.item.key_place, |item| &item.place);
             let help = format!("narrow the filter, or give the sink a `{key}` outside it");
             return Err(place.error(message).help(help));

@@ -60,7 +60,7 @@ impl FileRows {
                 let error = at_line(format!("the table takes more than {}", format_size(cap_bytes as u64)));
                 return Err(error.help("raise its `memory`, or take out the columns that no rule reads"));
             }
-            Ok(())
+            Ok(table.bytes())
         })?;
         for name in &header {
             table.place_of(name, &mut places);
