@@ -23,12 +23,14 @@ use crate::connectors;
 use crate::files::{CsvOptions, Next, Recording, csv, encoding};
 use crate::link::recent::RecentMessages;
 use crate::record::Records;
+use crate::rollout;
 
 pub type Target = fn(&[u8]);
 
 /// A new target is a function and a line here.
 const TARGETS: &[(&str, Target)] = &[
     // In the order of the alphabet.
+    ("bundle", bundle),
     ("config", config),
     ("csv", csv),
     ("formats", crate::codecs::fuzz::formats),
@@ -165,6 +167,11 @@ fn recording(bytes: &[u8]) {
             Ok(Next::End) | Err(_) => return,
         }
     }
+}
+
+fn bundle(bytes: &[u8]) {
+    thread_local!(static LOCAL: crate::setup::Setup = rollout::fuzz::gateway(&FOLDER));
+    LOCAL.with(|local| rollout::fuzz::bundle(bytes, local));
 }
 
 /// A config, then optionally a NUL byte and the register map `map.csv`.

@@ -1,12 +1,15 @@
 //! `weir check`.
 
 use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::Serialize;
 use weir_engine::diagnostic::{Diagnostic, abridged};
 use weir_engine::report::StreamKind;
 use weir_engine::units::format_size;
 
+use super::fleet::read_content;
 use super::status::print_json;
 use super::{ConfigPath, Failure, note};
 use crate::budget::ceiling::Part;
@@ -24,6 +27,9 @@ const HEAVY_BYTES_A_DAY: u64 = 2_000_000_000;
 pub struct Args {
     #[command(flatten)]
     config: ConfigPath,
+    /// A folder for `weir fleet push`, to check in place of the stored remote config
+    #[arg(long, value_name = "DIR")]
+    bundle: Option<PathBuf>,
     /// Print JSON instead of tables
     #[arg(long)]
     json: bool,
@@ -73,7 +79,10 @@ struct Stream<'a> {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    let (setup, left_out) = rollout::in_force(&args.config.path)?;
+    let (setup, left_out) = match &args.bundle {
+        Some(folder) => (Arc::new(rollout::with_content(&args.config.path, read_content(folder)?)?), None),
+        None => rollout::in_force(&args.config.path)?,
+    };
     let messages = Messages { a_second: args.message_rate, bytes: args.message_size.into() };
     let flash = FlashEstimate::of(&setup.config.agent, &setup.wiring, &setup.plan, messages);
     let takes_messages = setup.wiring.subscriptions().next().is_some();

@@ -28,7 +28,14 @@ impl Context {
     /// For a table that a command makes of its flags. Relative paths start at the working directory.
     pub fn without_config() -> Parsed<Context> {
         let agent = agent::read(&empty_table("agent", &Place::whole("", "")), Path::new(""))?;
-        Ok(Context { agent, remote: None, warnings: Vec::new(), files: Files::default(), overlay: None, cost: Cost::default() })
+        Ok(Context {
+            agent,
+            remote: None,
+            warnings: Vec::new(),
+            files: Files::default(),
+            overlay: None,
+            cost: Cost::default(),
+        })
     }
 
     pub fn is_from_bundle(&self, item: &Item) -> bool {

@@ -93,7 +93,8 @@ impl Tree {
     }
 
     pub fn of(files: Files) -> Parsed<Tree> {
-        let mut measure = Measure { text_bytes: 0, hash: digest::Context::new(&digest::SHA256), cost: Cost::default() };
+        let mut measure =
+            Measure { text_bytes: 0, hash: digest::Context::new(&digest::SHA256), cost: Cost::default() };
         let mut root = measure.parse(files.tables[0].clone())?;
         for source in &files.tables[1..] {
             document::merge(&mut root, measure.parse(source.clone())?)?;

@@ -52,7 +52,12 @@ impl Overlay {
 impl Tree {
     /// Merges a bundle in. The local config uses the variables `reserved`, so the bundle may not set them.
     /// Reading the whole config then fails where it would take more memory than `limit_bytes`.
-    pub fn add_bundle(&mut self, bundle: &Arc<Bundle>, reserved: &BTreeSet<String>, limit_bytes: Option<u64>) -> Parsed<()> {
+    pub fn add_bundle(
+        &mut self,
+        bundle: &Arc<Bundle>,
+        reserved: &BTreeSet<String>,
+        limit_bytes: Option<u64>,
+    ) -> Parsed<()> {
         self.measure.cost.limit_bytes = limit_bytes;
         let mut overlay = empty_table("bundle", &self.root.place);
         let mut definitions = 0;

@@ -263,6 +263,7 @@ fn the_reference_lists_exactly_the_keys_of_each_table() {
     let page = include_str!("../../../docs/config.md");
     let mut tables = vec![
         ("[agent]".to_string(), agent::KEYS.to_vec()),
+        ("[remote]".into(), config::remote::KEYS.to_vec()),
         ("[broker.NAME]".into(), BROKER_KEYS.concat()),
         ("[bus.NAME]".into(), BUS_KEYS.concat()),
         ("[source.NAME]".into(), SourceSpec::KEYS.to_vec()),

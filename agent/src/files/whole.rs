@@ -22,8 +22,8 @@ impl Recording {
         loop {
             match self.next(&mut row).map_err(|why| place.error(why))? {
                 Next::Row => {
- each(self.line(), &row)?;
-}
+                    each(self.line(), &row)?;
+                }
                 Next::Bad(why) => {
                     skipped += 1;
                     if skipped <= MAX_NAMED_LINES {

@@ -19,7 +19,11 @@ const PLACEHOLDER: &str = "{vars.";
 const SHORTEST_SECRET_BYTES: usize = 4;
 
 /// `local` has `[remote]`, and no bundle. A new bundle may take `reading_bytes` of memory to read.
-pub fn with_bundle(local: &Setup, bundle: &Arc<Bundle>, reading_bytes: Option<u64>) -> Result<Setup, Diagnostic> {
+pub fn with_bundle(
+    local: &Setup,
+    bundle: &Arc<Bundle>,
+    reading_bytes: Option<u64>,
+) -> Result<Setup, Diagnostic> {
     let mut tree = Tree::of(local.config.files.clone().expect("a config with [remote] keeps its files"))?;
     let reserved = &local.config.used_variables | local.plan.used_variables();
     tree.add_bundle(bundle, &reserved, reading_bytes)?;
@@ -96,6 +100,7 @@ fn may_show_a_variable(local: &Setup, place: &Place, message: &str) -> bool {
 fn has_text_of(message: &str, value: &Value) -> bool {
     match value {
         Value::Array(elements) => elements.iter().any(|element| has_text_of(message, element)),
-        _ => value.as_text().is_some_and(|text| text.len() >= SHORTEST_SECRET_BYTES && message.contains(text)),
+        Value::Text(text) => text.len() >= SHORTEST_SECRET_BYTES && message.contains(text.as_str()),
+        _ => false,
     }
 }

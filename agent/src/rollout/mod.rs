@@ -1,6 +1,8 @@
 //! A gateway's remote config through its life: checked, on trial, and applied or reverted.
 
 mod check;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 pub mod record;
 
 use std::path::Path;
@@ -11,7 +13,7 @@ use weir_engine::diagnostic::Diagnostic;
 
 use self::record::{Folder, Outcome, RemoteRecord, Trial, link_name};
 use crate::config::remote::Remote;
-use crate::fleet::bundle::Bundle;
+use crate::fleet::bundle::{Bundle, Content, Target};
 use crate::fleet::status::{RemoteStatus, State};
 use crate::link::{LinkKind, LinkReport, LinkState};
 use crate::setup::{Setup, milliseconds};
@@ -97,6 +99,19 @@ pub fn in_force(path: &Path) -> Result<(Arc<Setup>, Option<Diagnostic>), Diagnos
         ..error
     });
     Ok((setup, warning))
+}
+
+/// For `weir check`: the config at `path` as it would be with a bundle of these files.
+pub fn with_content(path: &Path, content: Content) -> Result<Setup, Diagnostic> {
+    let local = Setup::load(path)?;
+    let Some(remote) = &local.config.remote else {
+        return Err(Diagnostic::new(format!("{} has no [remote], so it takes no bundle", path.display())));
+    };
+    let target = Target::Gateway(local.config.agent.id.clone());
+    let bundle = Bundle { signer: remote.key, id: String::new(), target, version: 0, content };
+    let mut setup = check::with_bundle(&local, &Arc::new(bundle), Some(local.ceiling.reading_bytes))?;
+    setup.config.bundle_version = None;
+    Ok(setup)
 }
 
 impl Rollout {

@@ -1,5 +1,6 @@
 //! `weir fleet`: keys, pushes and the gateways' states.
 
+mod folder;
 mod keygen;
 mod push;
 mod status;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use clap::Subcommand;
 use weir_engine::diagnostic::Diagnostic;
 
+pub(super) use self::folder::read_content;
 use super::Failure;
 use crate::connectors::mqtt::client;
 use crate::connectors::mqtt::config::Broker;

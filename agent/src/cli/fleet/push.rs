@@ -1,28 +1,25 @@
 //! `weir fleet push`.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 use weir_engine::diagnostic::{Diagnostic, printable};
 use weir_engine::units::{format_size, parse_duration};
 
-use super::BrokerArgs;
+use super::{BrokerArgs, read_content};
 use crate::cli::bus::block_on;
 use crate::cli::{Failure, note};
 use crate::config::files;
 use crate::connectors::mqtt::config::Broker;
 use crate::connectors::mqtt::fleet::operator::{Gateway, Operator};
 use crate::fleet;
-use crate::fleet::bundle::{Bundle, Content, FileKind, MAX_VERSION, Target};
+use crate::fleet::bundle::{Bundle, FileKind, MAX_VERSION, Target};
 use crate::fleet::keys::PrivateKey;
 use crate::fleet::status::{RemoteStatus, State};
 use crate::observe::text::counted;
 
-/// Folders may link to each other in a circle.
-const MAX_FOLDER_DEPTH: usize = 4;
 const RECONNECT_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
@@ -95,38 +92,6 @@ fn next_second() -> u64 {
     let now = jiff::Timestamp::now();
     std::thread::sleep(Duration::from_millis(1000 - u64::from(now.subsec_millisecond().unsigned_abs())));
     now.as_second().unsigned_abs() + 1
-}
-
-fn read_content(folder: &Path) -> Result<Content, Diagnostic> {
-    let mut content = Content::default();
-    add_files(folder, "", &mut content).map_err(Diagnostic::new)?;
-    if content.files(FileKind::Toml).next().is_none() {
-        let error = Diagnostic::new(format!("{} has no TOML file", folder.display()));
-        return Err(error.help("to take a remote config away, push a folder with an empty main.toml"));
-    }
-    Ok(content)
-}
-
-/// `prefix` is the folder's path within the bundle. Hidden files and folders are left out.
-fn add_files(folder: &Path, prefix: &str, content: &mut Content) -> Result<(), String> {
-    if prefix.matches('/').count() > MAX_FOLDER_DEPTH {
-        return Err(format!("{} is over {MAX_FOLDER_DEPTH} folders deep", folder.display()));
-    }
-    let unlisted = |error| format!("cannot list {}: {error}", folder.display());
-    for entry in fs::read_dir(folder).map_err(unlisted)? {
-        let entry = entry.map_err(unlisted)?;
-        let path = entry.path();
-        let name = format!("{prefix}{}", entry.file_name().display());
-        if entry.file_name().as_encoded_bytes().starts_with(b".") {
-            continue;
-        }
-        if path.is_dir() {
-            add_files(&path, &format!("{name}/"), content)?;
-        } else if FileKind::of(&name).is_some() {
-            content.add(&name, &files::read_bytes(&path)?).map_err(|error| error.to_string())?;
-        }
-    }
-    Ok(())
 }
 
 /// How far one gateway is with the bundle.

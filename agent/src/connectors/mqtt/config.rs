@@ -38,6 +38,8 @@ pub struct Broker {
     pub rate: Rate,
     /// Holds a retained `online` or `offline`.
     pub status_topic: Option<String>,
+    /// It is the broker of `[remote]`, so many gateways lose it together.
+    pub serves_a_fleet: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -117,6 +119,7 @@ pub fn read_broker(item: &Item, context: &mut Context) -> Parsed<Broker> {
             .or("ack", false, |item| item.choice(&[("commit", false), ("receipt", true)]))?,
         rate: peer::read_rate(&section)?,
         status_topic: section.optional("status_topic", read_status_topic)?,
+        serves_a_fleet: context.remote.as_ref().is_some_and(|remote| remote.broker.word() == item.key),
         login: peer::read_login(&section, context)?,
     })
 }

@@ -5,6 +5,7 @@
 
 mod edge;
 mod gateway;
+mod remote;
 mod served;
 mod store_faults;
 mod world;

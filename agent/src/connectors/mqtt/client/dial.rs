@@ -34,7 +34,7 @@ impl<'a> Dialer<'a> {
             connects_sent: 0,
             broker,
             max_payload_bytes,
-            backoff: Backoff::default(),
+            backoff: if broker.serves_a_fleet { Backoff::in_a_crowd() } else { Backoff::default() },
             not_before: Instant::now(),
             connected_at: Instant::now(),
             short_lived: 0,

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::select;
+use tokio::time::Instant;
 
 use super::client::{self, Connection, Dialer, Error, Incoming, Publish};
 use super::config::Broker;
@@ -14,6 +15,7 @@ use crate::config::remote::Remote;
 use crate::fleet::bundle::{self, Bundle, MAX_MESSAGE_BYTES, Target};
 use crate::fleet::keys::PublicKey;
 use crate::fleet::status::{ONLINE_TOPIC, Report, STATE_TOPIC};
+use crate::link::net::sleep_until;
 use crate::link::{Endpoint, Link, LinkContext, LinkKind, Mailbox, Reporter, Task};
 
 const MAX_REPORT_BYTES: usize = 16 << 10;
@@ -21,6 +23,9 @@ const MAX_REPORT_BYTES: usize = 16 << 10;
 const REPORT_PACKET_ID: u16 = 1;
 /// The applied one, the one on trial, one that waits, one that is being opened, and the first two as they are stored.
 const BUNDLES_HELD: usize = 6;
+const LONGEST_SPREAD: Duration = Duration::from_secs(10);
+/// The spread is this much shorter than the trial, so that it adds little to the wait for an outcome.
+const SPREADS_A_TRIAL: u32 = 30;
 
 #[derive(Debug, PartialEq)]
 pub struct FleetLink {
@@ -28,6 +33,8 @@ pub struct FleetLink {
     key: PublicKey,
     targets: Vec<Target>,
     state_topic: String,
+    /// A bundle may make links reconnect, so a group's gateways take it at random moments within this time.
+    spread: Duration,
 }
 
 impl FleetLink {
@@ -41,7 +48,8 @@ impl FleetLink {
         };
         let mut targets = vec![Target::Gateway(gateway.into())];
         targets.extend(remote.group.clone().map(Target::Group));
-        FleetLink { broker, key: remote.key, targets, state_topic }
+        let spread = LONGEST_SPREAD.min(remote.trial / SPREADS_A_TRIAL);
+        FleetLink { broker, key: remote.key, targets, state_topic, spread }
     }
 }
 
@@ -97,6 +105,8 @@ struct Session<'a> {
     reporter: &'a Reporter,
     unsent: Option<Report>,
     is_report_in_flight: bool,
+    /// When to tell the service of the bundle in the mailbox.
+    ring_at: Option<Instant>,
 }
 
 impl<'a> Session<'a> {
@@ -106,7 +116,15 @@ impl<'a> Session<'a> {
         mailbox: &'a Mailbox,
         reporter: &'a Reporter,
     ) -> Self {
-        Session { link, connection, mailbox, reporter, unsent: None, is_report_in_flight: false }
+        Session {
+            link,
+            connection,
+            mailbox,
+            reporter,
+            unsent: None,
+            is_report_in_flight: false,
+            ring_at: None,
+        }
     }
 
     async fn serve(&mut self) -> Result<Infallible, Error> {
@@ -127,10 +145,11 @@ impl<'a> Session<'a> {
                 self.take(packet)?;
             }
             // Until then, the other topic may have a higher version.
-            if self.connection.is_answered(first_ping) {
+            let has_all_retained = self.connection.is_answered(first_ping);
+            if has_all_retained {
                 self.reporter.up();
-                self.mailbox.ring();
             }
+            let ring_at = self.ring_at.filter(|_| has_all_retained);
             let (number, ping) = probe;
             if self.connection.is_answered(ping) {
                 self.mailbox.answer_probe(number);
@@ -138,6 +157,10 @@ impl<'a> Session<'a> {
             self.send_report();
             select! {
                 exchanged = self.connection.exchange() => drop(exchanged?),
+                () = sleep_until(ring_at) => {
+                    self.ring_at = None;
+                    self.mailbox.ring();
+                }
                 Ok(()) = reports.changed() => self.unsent = reports.borrow_and_update().clone(),
                 Ok(()) = probes.changed() => probe = (*probes.borrow_and_update(), self.connection.ping()),
             }
@@ -165,7 +188,7 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    fn take_bundle(&self, message: &Publish) {
+    fn take_bundle(&mut self, message: &Publish) {
         // That is how a retained message is cleared.
         if message.size == 0 {
             return;
@@ -178,6 +201,12 @@ impl<'a> Session<'a> {
         let cause = match opened {
             Ok(bundle) if self.link.targets.contains(&bundle.target) => {
                 self.reporter.reading();
+                let delay = match bundle.target {
+                    Target::Gateway(_) => Duration::ZERO,
+                    Target::Group(_) => self.link.spread.mul_f32(fastrand::f32()),
+                };
+                // Old bundles that are published again and again must not put a new one off.
+                self.ring_at.get_or_insert(Instant::now() + delay);
                 return self.mailbox.deliver(bundle);
             }
             Ok(bundle) => format!("it is signed for {}", bundle.target),
