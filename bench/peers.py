@@ -28,11 +28,12 @@ class Site(ExitStack):
         super().__init__()
         self.dir = Path(self.enter_context(tempfile.TemporaryDirectory(dir=WORK)))
         self.config = self.dir / "weir.toml"
+        self.brokers: dict[str, Process] = {}
 
     def __enter__(self) -> "Site":
         with ExitStack() as on_failure:
             on_failure.push(self)
-            self.field, self.cloud = self._broker("field"), self._broker("cloud")
+            self.field, self.cloud = self.add_broker("field"), self.add_broker("cloud")
             self.subscribe("received", self.cloud, "#", "-F", "%U %p")
             self.wait_logged("cloud", " #\n")
             on_failure.pop_all()
@@ -54,15 +55,20 @@ class Site(ExitStack):
     def wait_logged(self, name: str, text: str, times: int = 1) -> None:
         wait_until(lambda: self.log(name).count(text) >= times, f"{text!r} from {name}")
 
-    def _broker(self, name: str) -> int:
+    def add_broker(self, name: str, *more: str) -> int:
+        """Starts one with `more` lines of config, and gives its port."""
         with socket.create_server((HOST, 0)) as placeholder:
             port: int = placeholder.getsockname()[1]
         settings = [f"listener {port} {HOST}", "allow_anonymous true", "set_tcp_nodelay true"]
         settings += ["max_queued_messages 0", "log_type information", "log_type subscribe"]
-        (self.dir / name).write_text("\n".join([*settings, ""]))
-        self.spawn(name, shutil.which("mosquitto") or "/usr/sbin/mosquitto", "-c", self.dir / name)
+        (self.dir / name).write_text("\n".join([*settings, *more, ""]))
+        self.start_broker(name)
         self.wait_logged(name, " running")
         return port
+
+    def start_broker(self, name: str) -> None:
+        program = shutil.which("mosquitto") or "/usr/sbin/mosquitto"
+        self.brokers[name] = self.spawn(name, program, "-c", self.dir / name)
 
     def subscribe(self, name: str | None, port: int, topic: str, *options: str) -> Process:
         return self.spawn(name, "mosquitto_sub", "-h", HOST, "-p", str(port), "-t", topic, *options)

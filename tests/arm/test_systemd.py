@@ -131,6 +131,29 @@ def keeps_config_and_state_through_an_upgrade(machine):
     assert_totals(machine, 5, 12, 112, 113, 120, 150)
 
 
+def takes_a_bundle_though_etc_is_read_only_and_reverts_one_after_a_crash(machine):
+    def push(version, factor, wait=""):
+        machine.write("bundle/main.toml", rule("scaled", f"SELECT litres * {factor} AS x FROM sensors"))
+        login = "--broker mqtt://localhost --username gw --password s3cret"
+        machine.run(f"weir fleet push bundle --key fleet.key --group all --version {version} {login} {wait}")
+
+    def restart(trial):
+        remote = table("remote", broker="field", key_file="fleet.pub", group="all", trial=trial)
+        machine.write("/etc/weir/conf.d/remote.toml", remote)
+        machine.run("systemctl restart weir")
+
+    machine.run("mkdir bundle; weir fleet keygen fleet; install -m 644 fleet.pub /etc/weir")
+    restart("1s")
+    push(1, 10, "--wait 4m")
+    restart("1h")
+    push(2, 100)
+    machine.wait_for("weir status | grep -q 'version 2 is on trial'")
+    machine.run(f"kill -9 {machine.service('MainPID')}")
+    machine.wait_for("weir status | grep -q 'version 1 is applied, and 2 was reverted'")
+    add_litres(machine, 50)
+    assert_totals(machine, 5, 12, 112, 113, 120, 150, 200)
+
+
 def stops_when_purged_and_keeps_the_store(machine):
     machine.run("dpkg --purge weir")
     assert machine.service("ActiveState") == "inactive"
@@ -151,6 +174,7 @@ def test_the_life_of_the_service(rig):
         does_not_loop_on_a_bad_config(machine)
         is_restarted_by_the_watchdog_only_when_stuck(machine)
         keeps_config_and_state_through_an_upgrade(machine)
+        takes_a_bundle_though_etc_is_read_only_and_reverts_one_after_a_crash(machine)
         stops_when_purged_and_keeps_the_store(machine)
     finally:
         print(machine.attempt("journalctl --unit weir --lines 60")[1])

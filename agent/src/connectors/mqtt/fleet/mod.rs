@@ -25,7 +25,7 @@ const REPORT_PACKET_ID: u16 = 1;
 const BUNDLES_HELD: usize = 6;
 const LONGEST_SPREAD: Duration = Duration::from_secs(10);
 /// The spread is this much shorter than the trial, so that it adds little to the wait for an outcome.
-const SPREADS_A_TRIAL: u32 = 30;
+const SPREADS_A_TRIAL: u32 = 6;
 
 #[derive(Debug, PartialEq)]
 pub struct FleetLink {
