@@ -142,8 +142,9 @@ def test_an_applied_bundle_runs_without_the_network_and_is_known_to_the_commands
     gateway.kill()
     office.wait_reported(online=False, version=10, state="applied")
     assert json.loads(gateway.command("check", "--json").stdout)["remote_version"] == 10
-    (rig.dir / "in.jsonl").write_text('{"v":4}\n')
-    assert '"tag":"one"' in gateway.command("replay", "--input", f"sensors={rig.dir / 'in.jsonl'}").stdout
+    (rig.dir / "in.jsonl").write_text('{"v":4,"ts":1000}\n')
+    replayed = gateway.command("replay", "--input=sensors=in.jsonl", "--time-field=ts", cwd=rig.dir)
+    assert '"tag":"one"' in replayed.stdout
     gateway.uplink.cut()
     gateway.start()
     assert gateway.answer() == {"s": 2, "tag": "one"}

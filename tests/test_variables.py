@@ -8,7 +8,7 @@ def test_a_variable_is_overridden_keeps_its_type_and_changes_without_a_loss_of_s
     overrides = rig.dir / "vars.toml"
     overrides.write_text('name = "out"\nnote = "it\'s 1 + 1"\n')
     sql = "SELECT acc_sum(v) AS s, v > var('limit') AS high, var('note') AS note, '{gateway}' AS kept FROM s"
-    sink = table("sink.out", type="file", from_="r", path="{vars.name}.jsonl", batch="{vars.limit}")
+    sink = table("sink.out", type="file", from_="r", path="{vars.name}.jsonl")
     agent, send = feed(rig, table("vars", name="unused", limit=10), rule("r", sql), sink)
     send({"v": 20})
     wait_written(agent, "r", 1)

@@ -3,6 +3,7 @@
 
 pub mod bundle;
 pub mod keys;
+mod state;
 pub mod status;
 
 pub const NAME_RULE: &str = "at most 128 bytes, without `/`, `+`, `#` or control characters";

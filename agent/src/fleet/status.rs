@@ -2,32 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
+pub use super::state::State;
+
 /// A gateway's [`Report`] is retained on this topic and its id.
 pub const STATE_TOPIC: &str = "weir/fleet/state/";
 /// After the id, for the topic that holds `online` or `offline`. A will is fixed at the connect, so it
 /// cannot carry the report.
 pub const ONLINE_TOPIC: &str = "/online";
-
-/// What has become of a bundle.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    Trial,
-    Applied,
-    Refused,
-    Reverted,
-}
-
-impl State {
-    pub fn word(self) -> &'static str {
-        match self {
-            State::Trial => "trial",
-            State::Applied => "applied",
-            State::Refused => "refused",
-            State::Reverted => "reverted",
-        }
-    }
-}
 
 /// `remote` in `weir status --json`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
