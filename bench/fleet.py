@@ -82,7 +82,7 @@ class Fleet(Site):
 
         wait_until(have_reported, f"{GATEWAYS} reports with {columns}", PATIENCE_SECONDS)
 
-    def push(self) -> None:
+    def push_bundle(self) -> None:
         (self.dir / "bundle").mkdir()
         (self.dir / "bundle/main.toml").write_text(BUNDLE)
         key = self.dir / "fleet.key"
@@ -157,7 +157,7 @@ def crowd() -> Iterator[Figure]:
 
         log_start = len(fleet.log("cloud"))
         pushed_at = time.monotonic()
-        fleet.push()
+        fleet.push_bundle()
         push_seconds = time.monotonic() - pushed_at
         fleet.wait_until_all_report(state="applied")
         measured = f"all applied after {push_seconds:.0f} s, of which the trial is {TRIAL_SECONDS}"
