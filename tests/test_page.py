@@ -1,5 +1,8 @@
 """The status page in a real browser."""
 
+import re
+from urllib.parse import urlencode
+
 import pytest
 
 from support import (
@@ -21,7 +24,7 @@ MARKUP = '<img src=x onerror="window.broken_in = true"><script>window.broken_in 
 
 
 class Plant:
-    def __init__(self, rig):
+    def __init__(self, rig, **settings):
         self.field, cloud = Broker(rig, "field"), Broker(rig, "cloud")
         self.uplink = Relay(rig, cloud)
         address = f"{HOST}:{free_port()}"
@@ -36,6 +39,7 @@ class Plant:
             table("[rollup]", from_="tanks", encoding="bounds", **rollup),
             mqtt_sink("up", ["high", "tanks"]),
             listen=address,
+            **settings,
         ).start()
         self.field.wait_subscribed("tanks/#")
         self.agent.wait_logged(self.url)
@@ -86,10 +90,15 @@ def test_markup_stays_text_and_fits_a_phone_in_light_and_dark(plant):
     plant.sensor.publish("tanks/1", {"tank": MARKUP, "level": 99, MARKUP: 1, "long": "w" * 500}, "{" + MARKUP)
     for place in ('[data-stream="high"] td', '[data-stream="tanks"] th'):
         browser.wait_text(place, MARKUP)
-    for place in (".key", ".incident", "#problems li"):
+    for place in (".key", ".incident", "#problems .problem"):
         browser.wait_text(place, "<img src=x")
     browser.wait_text('[data-stream="high"] code', "'<b>'")
     assert browser.texts("main img, main script, code b") == []
+    for view in ("find", "key", "device"):
+        browser.open(f"{plant.url}#{urlencode({view: MARKUP})}")
+        browser.wait_text("#detail", MARKUP)
+        assert browser.texts("main img, main script") == []
+    browser.open(f"{plant.url}#")
     assert browser.run("window.broken_in") is None
 
     brightness = "+getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0]"
@@ -100,3 +109,32 @@ def test_markup_stays_text_and_fits_a_phone_in_light_and_dark(plant):
     browser.run("document.getElementById('theme').click()")
     assert browser.run(brightness) > 128
     assert browser.errors() == []
+
+
+def test_the_input_rate_is_that_of_whole_polls(plant):
+    """Forty devices are polled every 10 s, and the page looks every 2 s."""
+    plant.browser.wait_text("#gauges", "Memory")
+    rates = plant.browser.run("""import('./rates.js').then(({ takeSample, inputRates }) => {
+        takeSample({ uptime_ms: -1, streams: [], sinks: [] });
+        inputRates.length = 0;
+        for (let at = 1000; at < 90000; at += 2000) {
+            const polls = Math.ceil(at / 10000);
+            const last_row_at = 10000 * polls - 9900;
+            const meters = { name: 'm', kind: 'source', rows_out: 40 * polls, last_row_at };
+            takeSample({ uptime_ms: at, taken_at: at, streams: [meters], sinks: [] });
+        }
+        return [...inputRates];
+    })""")
+    assert rates == [4] * 40
+
+
+def test_a_full_outbox_says_that_it_drops_and_one_with_room_does_not(rig):
+    plant = Plant(rig, outbox="1MiB")
+    plant.uplink.cut()
+    row = {"tank": "north", "level": 1, "note": "x" * 1000}
+    plant.sensor.publish("tanks/1", *[row] * 500)
+    plant.browser.wait_text("#gauges", "500 rows queued")
+    assert re.fullmatch(r"\d+[ms]( \d+s)? ", plant.browser.texts(".gauge .big")[3])
+    plant.sensor.publish("tanks/1", *[row] * 1000)
+    plant.browser.wait_text(".gauge .big", "dropping")
+    assert "dropping" in plant.agent.command("status").stdout

@@ -252,3 +252,29 @@ def test_the_log_limits_repeats_and_gives_the_journal_its_levels(rig):
     lines = agent.log().splitlines()
     assert {line[:3] for line in lines} == {"<4>", "<6>"}
     assert 1 <= sum("bad" in line for line in lines) <= 12
+
+
+def test_the_debug_log_follows_a_row_from_its_poll_or_message_to_its_sink(rig):
+    field, plc = Broker(rig, "field"), ModbusServer(rig)
+    plc.units[1].holding[0] = 7
+    fields = {"level": {"table": "holding", "address": 0, "type": "u16"}}
+    agent = Agent(
+        rig,
+        field.table(),
+        table("bus.plc", url=plc.url),
+        table("source.tank", type="modbus", bus="plc", unit=1, every="1s", fields=fields),
+        mqtt_source("s", "s/#"),
+        rule("half", "SELECT n / 2 AS half FROM s"),
+        table("sink.out", type="file", from_="half", path="out.jsonl"),
+    ).start(env=os.environ | {"WEIR_LOG": "trace"})
+    field.wait_subscribed("s/#")
+    Client(rig, field).publish("s/1", {"n": 3}, {"n": "a"}, {"n": "b"})
+    for line in (
+        "debug device tank: polled unit 1 in",
+        "debug broker field: 8 bytes on s/1, QoS 1",
+        "debug source s: 1 row from s/1",
+        'rule half: {"half":1.5}',
+        "debug rule half: column half:",
+        "debug sink out: 1 row left its queue, which now holds 0",
+    ):
+        agent.wait_logged(line)

@@ -88,6 +88,9 @@ impl Ceiling {
         let longest_ring = rollups.map(|rollup| rollup.intervals).max().unwrap_or(0);
         // The taps' own copy of a large row, and those on their way to tails and `weir history`.
         ceiling.add("status", observe::memory_bytes(streams.len(), longest_ring) as u64 + 8 * row_bytes);
+        if config.agent.listen.is_some() {
+            ceiling.add("latest values", observe::Latest::memory_bytes(plan, wiring) as u64 + row_bytes);
+        }
         ceiling.add("allocator", (ceiling.bytes() - code_bytes) / FRAGMENTATION_SHARE);
         if config.remote.is_some() {
             // Any bundle may come, so `memory` is the only bound that is known before the start.

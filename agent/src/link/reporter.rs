@@ -128,6 +128,8 @@ impl Reporter {
             health.count("outages", 1);
             tracing::warn!("{} {} is down: {cause}", health.kind.noun(), printable(&health.name));
             self.input_queue.link_event(health.kind, &health.name, false, &cause);
+        } else {
+            tracing::debug!("{} {} is still down: {cause}", health.kind.noun(), health.name);
         }
         health.last_error = Some((now, cause));
     }
@@ -160,6 +162,8 @@ impl Reporter {
             let total = entry.count;
             let name = printable(&health.name);
             tracing::warn!("{} {name}: {detail} ({counter}: {total})", health.kind.noun());
+        } else {
+            tracing::debug!("{} {}: {detail}", health.kind.noun(), health.name);
         }
         health.last_error = Some((now, detail));
     }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::io;
 
+use percent_encoding::percent_decode_str;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -20,6 +21,19 @@ pub struct Head {
     pub query: String,
     pub host: Option<String>,
     pub wants_body: bool,
+}
+
+impl Head {
+    /// Each value that the query has for `name`.
+    pub fn parameters(&self, name: &str) -> impl Iterator<Item = String> {
+        let pairs = self.query.split('&').filter_map(|pair| pair.split_once('='));
+        let values = pairs.filter(move |(key, _)| *key == name).map(|(_, value)| value.replace('+', " "));
+        values.map(|value| percent_decode_str(&value).decode_utf8_lossy().into_owned())
+    }
+
+    pub fn number(&self, name: &str) -> Option<usize> {
+        self.parameters(name).next()?.parse().ok()
+    }
 }
 
 pub struct Response {

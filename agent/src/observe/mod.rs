@@ -5,6 +5,7 @@ mod announcer;
 pub mod control;
 mod counters;
 mod http;
+mod latest;
 mod metrics;
 pub mod overview;
 mod problems;
@@ -18,6 +19,7 @@ pub mod web;
 
 pub use self::announcer::{Announcement, Announcer};
 pub use self::counters::is_loss;
+pub use self::latest::Latest;
 pub use self::problems::{Verdict, summary};
 pub use self::request::{Request, Requester};
 pub use self::status_rows::StatusRows;

@@ -7,7 +7,7 @@ use weir_engine::report::TableView;
 use weir_engine::units::format_size;
 
 use super::Verdict;
-use super::snapshot::{Counters, Incident, RemoteStatus, Snapshot};
+use super::snapshot::{Counters, Incident, RemoteStatus, SinkStatus, Snapshot};
 use super::text::{Table, age, counted, span};
 
 pub fn render(snapshot: &Snapshot) -> String {
@@ -144,13 +144,21 @@ fn sinks(snapshot: &Snapshot) -> Table {
             sink.set_aside.to_string(),
             format!("{} ({})", sink.backlog_rows, format_size(sink.backlog_bytes)),
             ago(sink.oldest_row_at, snapshot),
-            sink.outage_hours_left.map_or("-".into(), |hours| {
-                if hours < 100.0 { format!("{hours:.1} h") } else { format!("{hours:.0} h") }
-            }),
+            outage_that_fits(sink),
             sink.address.clone(),
         ]);
     }
     table
+}
+
+fn outage_that_fits(sink: &SinkStatus) -> String {
+    match sink.outage_hours_left {
+        None => "-".into(),
+        Some(0.0) if sink.dropped > 0 => "dropping".into(),
+        Some(hours @ ..1.0) => span((hours * 3_600_000.0) as u64),
+        Some(hours @ ..100.0) => format!("{hours:.1} h"),
+        Some(hours) => format!("{hours:.0} h"),
+    }
 }
 
 fn last_errors(snapshot: &Snapshot) -> Table {

@@ -120,6 +120,8 @@ pub struct LinkStatus {
     pub kind: LinkKind,
     /// Where it connects, without credentials.
     pub address: String,
+    /// The bus that a device is on.
+    pub bus: Option<String>,
     /// The source streams that it feeds.
     pub streams: Vec<String>,
     pub health: Health,
@@ -186,7 +188,8 @@ pub struct SinkStatus {
     pub backlog_wait_ms: u64,
     /// The time of the oldest row still queued.
     pub oldest_row_at: Option<i64>,
-    /// How long an outage the outbox can still take at the recent rate. None while nothing flows.
+    /// How long an outage the outbox can still take at the recent rate. None while nothing flows,
+    /// and 0 while rows are dropped.
     pub outage_hours_left: Option<f64>,
     pub counters: Counters,
 }

@@ -6,21 +6,30 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use serde::Serialize;
 use tokio::sync::Notify;
 use weir_engine::json;
-use weir_engine::value::Number;
+use weir_engine::report::StreamKind;
+use weir_engine::value::{Number, Row};
 
+use super::latest::{Found, Latest, Search};
 use super::request::Responder;
 
 const RECENT_ROWS: usize = 5;
 /// Shared equally among the streams.
 const RECENT_BYTES: usize = 128 * 1024;
 /// Past this many rows a second in all, each stream keeps one row a second. A row counts once a KiB.
-const RECENT_ROWS_A_SECOND: usize = 500;
+const ROWS_A_SECOND: usize = 500;
+/// The same while the page is open.
+const WATCHED_ROWS_A_SECOND: usize = 2000;
+/// A poll of many devices comes all at once, so what is not used adds up to this.
+const BURST_ROWS: usize = 5000;
+/// The page counts as open, and the values as a sample, for this long.
+const LATELY_S: i64 = 10;
 const MAX_TAILS: usize = 4;
 const TAIL_BYTES: usize = 64 * 1024;
 
 pub enum TapRequest {
     /// Each stream's latest rows, newest first.
     Recent(Responder<BTreeMap<String, Vec<RecentRow>>>),
+    Latest(Search, Responder<Found>),
     Tail(String, Responder<Result<Arc<Tail>, String>>),
 }
 
@@ -35,6 +44,8 @@ pub struct RecentRow {
 #[derive(Default)]
 struct Tap {
     name: String,
+    /// It leaves so many of `rows_left`, so that the results of rules do not crowd out the devices.
+    spares_rows: usize,
     recent: VecDeque<RecentRow>,
     /// The latest second in which `recent` took a row.
     sampled_in: i64,
@@ -45,8 +56,14 @@ struct Tap {
 #[derive(Default)]
 pub struct Taps {
     taps: Vec<Tap>,
+    /// `None` without a page to show it.
+    pub latest: Option<Latest>,
+    now_ms: i64,
     second: i64,
     rows_left: usize,
+    /// The seconds until which the page counts as open, and what it shows as a sample.
+    watched_until: i64,
+    sampled_until: i64,
     scratch: Vec<u8>,
 }
 
@@ -55,10 +72,13 @@ impl Taps {
     pub const MEMORY_BYTES: usize = 2 * RECENT_BYTES + MAX_TAILS * 2 * TAIL_BYTES;
 
     /// Names the streams by their index, at start and after a reload. Tails follow their stream's name.
-    pub fn set_streams<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) {
+    pub fn set_streams<'a>(&mut self, streams: impl IntoIterator<Item = (&'a str, StreamKind)>) {
         let mut old: HashMap<_, _> = self.taps.drain(..).map(|tap| (tap.name.clone(), tap)).collect();
-        let tap_for = |name: &str| old.remove(name).unwrap_or(Tap { name: name.into(), ..Tap::default() });
-        self.taps = names.into_iter().map(tap_for).collect();
+        for (name, kind) in streams {
+            let is_input = matches!(kind, StreamKind::Source | StreamKind::Events);
+            let spares_rows = if is_input { 0 } else { BURST_ROWS / 4 };
+            self.taps.push(Tap { name: name.into(), spares_rows, ..old.remove(name).unwrap_or_default() });
+        }
         let (rows, bytes) = self.share();
         for tap in &mut self.taps {
             tap.recent.retain(|row| row.json.capacity() <= bytes);
@@ -72,27 +92,43 @@ impl Taps {
 
     /// Call with the wall clock before each batch of rows.
     pub fn set_time(&mut self, now_ms: i64) {
-        if self.second != now_ms / 1000 {
-            (self.second, self.rows_left) = (now_ms / 1000, RECENT_ROWS_A_SECOND);
+        self.now_ms = now_ms;
+        let second = now_ms / 1000;
+        if second != self.second {
+            let rate = if second < self.watched_until { WATCHED_ROWS_A_SECOND } else { ROWS_A_SECOND };
+            let seconds = second.abs_diff(self.second).min(BURST_ROWS as u64) as usize;
+            self.rows_left = BURST_ROWS.min(self.rows_left + seconds * rate);
+            self.second = second;
         }
     }
 
     #[inline]
     pub fn wants(&self, stream: usize) -> bool {
-        self.taps
-            .get(stream)
-            .is_some_and(|tap| self.rows_left > 0 || tap.sampled_in != self.second || !tap.tails.is_empty())
+        self.taps.get(stream).is_some_and(|tap| {
+            self.rows_left > tap.spares_rows || tap.sampled_in != self.second || !tap.tails.is_empty()
+        })
     }
 
-    /// Shows a row to whoever watches. `write` appends its values as a JSON object on one line, and is
-    /// called only if someone wants them.
+    /// Call it before the rows of a source's message.
     #[inline]
-    pub fn offer(&mut self, stream: usize, ts: i64, write: impl FnOnce(&mut Vec<u8>)) {
-        if self.wants(stream) {
-            self.scratch.clear();
-            write(&mut self.scratch);
-            self.record(stream, ts);
+    pub fn set_topic(&mut self, stream: usize, topic: &str) {
+        if self.wants(stream)
+            && let Some(latest) = &mut self.latest
+        {
+            latest.set_topic(stream, topic);
         }
+    }
+
+    /// Shows a row to whoever watches. Ask [`Taps::wants`] first.
+    pub fn show(&mut self, stream: usize, ts: i64, row: &Row) {
+        self.scratch.clear();
+        json::write_row(&mut self.scratch, row);
+        let kept_bytes = self.latest.as_mut().map_or(0, |latest| latest.record(stream, row, self.now_ms));
+        self.rows_left = self.rows_left.saturating_sub(1 + self.scratch.len().max(kept_bytes) / 1024);
+        if self.rows_left <= self.taps[stream].spares_rows {
+            self.sampled_until = self.second + LATELY_S;
+        }
+        self.record(stream, ts);
     }
 
     /// How many rows each stream keeps, and how many bytes of each.
@@ -109,7 +145,6 @@ impl Taps {
         for tail in &tap.tails {
             tail.push(ts, &self.scratch);
         }
-        self.rows_left = self.rows_left.saturating_sub(1 + self.scratch.len() / 1024);
         tap.sampled_in = self.second;
         let oldest = if tap.recent.len() >= rows { tap.recent.pop_front() } else { None };
         let mut json = oldest.unwrap_or_default().json;
@@ -125,6 +160,11 @@ impl Taps {
             TapRequest::Recent(reply) => {
                 let rows = |tap: &Tap| (tap.name.clone(), tap.recent.iter().rev().cloned().collect());
                 reply.send(self.taps.iter().map(rows).collect());
+            }
+            TapRequest::Latest(search, reply) => {
+                self.watched_until = self.second + LATELY_S;
+                let found = self.latest.as_ref().map(|latest| latest.search(&search)).unwrap_or_default();
+                reply.send(Found { is_sample: self.second < self.sampled_until, ..found });
             }
             TapRequest::Tail(name, reply) => reply.send(self.open_tail(&name)),
         }
@@ -191,16 +231,34 @@ impl Tail {
 
 #[cfg(test)]
 mod tests {
+    use weir_engine::value::Value;
+
     use super::*;
 
     fn offer(taps: &mut Taps, stream: usize, n: i64) {
-        taps.offer(stream, n, |out| out.extend(format!("{{\"n\":{n}}}").bytes()));
+        if taps.wants(stream) {
+            taps.show(stream, n, &Row::from_iter([("n", Value::exact(n))]));
+        }
+    }
+
+    fn sources<const N: usize>(names: [&str; N]) -> [(&str, StreamKind); N] {
+        names.map(|name| (name, StreamKind::Source))
+    }
+
+    #[test]
+    fn a_flood_of_results_leaves_room_for_a_poll_of_every_device() {
+        let mut taps = Taps::default();
+        taps.set_streams([("meters", StreamKind::Source), ("rule", StreamKind::Rule)]);
+        taps.set_time(60_000);
+        (0..50_000).for_each(|n| offer(&mut taps, 1, n));
+        (0..1000).for_each(|n| offer(&mut taps, 0, n));
+        assert_eq!(taps.taps[0].recent.back().unwrap().json, r#"{"n":999}"#);
     }
 
     #[test]
     fn every_row_reaches_a_tail_or_is_counted_as_missed() {
         let mut taps = Taps::default();
-        taps.set_streams(["a"]);
+        taps.set_streams(sources(["a"]));
         let tail = taps.open_tail("a").unwrap();
         (0..50_000).for_each(|n| offer(&mut taps, 0, n));
         let queue = tail.queue();
@@ -211,7 +269,7 @@ mod tests {
     #[test]
     fn a_flood_on_one_stream_does_not_hide_a_rare_row_on_another() {
         let mut taps = Taps::default();
-        taps.set_streams(["flood", "alarm"]);
+        taps.set_streams(sources(["flood", "alarm"]));
         taps.set_time(5000);
         (0..50_000).for_each(|n| offer(&mut taps, 0, n));
         offer(&mut taps, 1, 7);
@@ -222,10 +280,10 @@ mod tests {
     #[test]
     fn tails_follow_their_name_through_a_reload_and_end_with_their_stream() {
         let mut taps = Taps::default();
-        taps.set_streams(["a", "b"]);
+        taps.set_streams(sources(["a", "b"]));
         let a = taps.open_tail("a").unwrap();
         let b = taps.open_tail("b").unwrap();
-        taps.set_streams(["b"]);
+        taps.set_streams(sources(["b"]));
         offer(&mut taps, 0, 1);
         assert!(a.queue().ended);
         assert_eq!(b.queue().lines, b"{\"ts\":1,\"values\":{\"n\":1}}\n");
@@ -234,9 +292,9 @@ mod tests {
     #[test]
     fn a_long_row_is_cut_between_characters() {
         let mut taps = Taps::default();
-        taps.set_streams(["a"]);
+        taps.set_streams(sources(["a"]));
         taps.set_time(5000);
-        taps.offer(0, 0, |out| out.extend(format!("x{}", "é".repeat(RECENT_BYTES)).bytes()));
+        taps.show(0, 0, &Row::from_iter([("xy", Value::text("é".repeat(RECENT_BYTES)))]));
         let row = &taps.taps[0].recent[0];
         assert!(row.cut && row.json.ends_with('é') && row.json.len() <= RECENT_BYTES / RECENT_ROWS);
     }

@@ -11,9 +11,10 @@ use tokio::sync::Semaphore;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 use weir_engine::diagnostic::{abridged, printable};
-use weir_engine::report::{RollupView, StreamKind};
+use weir_engine::report::{RollupView, StreamKind, TablePage};
 
 use super::http::{Head, Response, TEXT, read_head};
+use super::latest::{Search, contains_words};
 use super::problems::Severity;
 use super::snapshot::Snapshot;
 use super::{Request, Requester, TapRequest, Verdict, metrics};
@@ -23,6 +24,9 @@ const MAX_CONNECTIONS: usize = 24;
 const MAX_ANSWERS: usize = 2;
 const CLIENT_PATIENCE: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(5);
+
+const MAX_WORDS: usize = 16;
+const SEARCHED_TABLE_PAGES: usize = 32;
 
 const CHARTED_ROLLUPS: usize = 24;
 const CHARTED_KEYS: usize = 6;
@@ -34,13 +38,21 @@ const FILES: &[(&str, &str, &str)] = &[
     ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
     ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
     ("/page.css", "text/css; charset=utf-8", include_str!("page/page.css")),
-    ("/page.js", SCRIPT, include_str!("page/page.js")),
-    ("/cards.js", SCRIPT, include_str!("page/cards.js")),
     ("/alarms.js", SCRIPT, include_str!("page/alarms.js")),
+    ("/cards.js", SCRIPT, include_str!("page/cards.js")),
     ("/chart.js", SCRIPT, include_str!("page/chart.js")),
+    ("/contact.js", SCRIPT, include_str!("page/contact.js")),
     ("/dom.js", SCRIPT, include_str!("page/dom.js")),
     ("/format.js", SCRIPT, include_str!("page/format.js")),
+    ("/gauges.js", SCRIPT, include_str!("page/gauges.js")),
+    ("/links.js", SCRIPT, include_str!("page/links.js")),
+    ("/page.js", SCRIPT, include_str!("page/page.js")),
+    ("/parts.js", SCRIPT, include_str!("page/parts.js")),
     ("/pipeline.js", SCRIPT, include_str!("page/pipeline.js")),
+    ("/problems.js", SCRIPT, include_str!("page/problems.js")),
+    ("/rates.js", SCRIPT, include_str!("page/rates.js")),
+    ("/values.js", SCRIPT, include_str!("page/values.js")),
+    ("/views.js", SCRIPT, include_str!("page/views.js")),
 ];
 
 /// Serves until it is dropped.
@@ -143,8 +155,34 @@ impl Site {
             "/api/status" => json(&Verdict::of(&snapshot.await?)),
             "/api/rollups" => json(&self.charts(&snapshot.await?).await?),
             "/api/rows" => json(&self.requester.ask(|reply| Request::Tap(TapRequest::Recent(reply))).await?),
+            "/api/latest" => {
+                let search = Search {
+                    streams: head.parameters("stream").collect(),
+                    key: head.parameters("key").next(),
+                    words: words(head),
+                    first: head.number("first").unwrap_or(0),
+                    each: head.number("each"),
+                };
+                json(&self.requester.ask(|reply| Request::Tap(TapRequest::Latest(search, reply))).await?)
+            }
+            "/api/table" => json(&self.table_rows(head).await?),
             _ => Ok(Response::refusal("404 Not Found", "weir serves /, /metrics and /healthz")),
         }
+    }
+
+    /// The first page of a table that has rows with the words. `next` tells where the search has stopped.
+    async fn table_rows(&self, head: &Head) -> Result<TablePage, String> {
+        let name = head.parameters("name").next().unwrap_or_default();
+        let words = words(head);
+        let mut found = TablePage { lines: String::new(), next: Some(head.number("first").unwrap_or(0)) };
+        for _ in 0..SEARCHED_TABLE_PAGES {
+            let Some(first) = found.next.filter(|_| found.lines.is_empty()) else { break };
+            let page = self.requester.ask(|reply| Request::Table(name.clone(), first, reply)).await?;
+            let TablePage { lines, next } = page.unwrap_or(TablePage { lines: String::new(), next: None });
+            found.lines.extend(lines.split_inclusive('\n').filter(|line| contains_words(line, &words)));
+            found.next = next;
+        }
+        Ok(found)
     }
 
     /// The first rings of the first rollups. `weir rollups` has the rest.
@@ -166,6 +204,11 @@ impl Site {
         }
         Ok(views)
     }
+}
+
+fn words(head: &Head) -> Vec<String> {
+    let text = head.parameters("find").next().unwrap_or_default().to_lowercase();
+    text.split_whitespace().take(MAX_WORDS).map(String::from).collect()
 }
 
 /// A chart's title needs only the start of a key.

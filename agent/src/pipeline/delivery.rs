@@ -2,13 +2,13 @@
 
 use std::collections::{HashMap, VecDeque};
 
+use super::fill_rate::FillRate;
 use crate::link::{Feed, FeedControl, InputQueue};
+use crate::observe::text::counted;
 use crate::rate_limit::{RateLimit, TokenBucket};
 use crate::setup::Setup;
 use crate::store::{Error, Store};
 
-/// Roughly how far back the rate of a sink's rows is averaged.
-const RATE_MEMORY_MS: f64 = 600_000.0;
 const LOSS_REPORTS: RateLimit = RateLimit { burst: 1, period_ms: 60_000 };
 /// The wait of a backlog is known to this step, for so many steps. That is past the health's limit.
 const MARK_MS: i64 = 5000;
@@ -31,8 +31,7 @@ pub struct Delivery {
     /// How many of `dropped` have been announced.
     reported: u64,
     reports: TokenBucket,
-    recent_bytes: f64,
-    recent_ms: f64,
+    pub fill_rate: FillRate,
     marks: VecDeque<Mark>,
     /// The positions that were queued at the last commit.
     backlog: std::ops::Range<u64>,
@@ -73,15 +72,18 @@ pub struct Deliveries {
     pub sinks: Vec<Delivery>,
     /// Rows of removed sinks that were dropped to make room.
     pub left_behind_dropped: u64,
-    counted_at: i64,
 }
 
 impl Deliveries {
-    pub fn configure(&mut self, setup: &Setup) {
+    pub fn configure(&mut self, setup: &Setup, now_ms: i64) {
         let mut old: HashMap<_, _> = self.sinks.drain(..).map(|sink| (sink.name.clone(), sink)).collect();
         for sink in &setup.wiring.sinks {
-            self.sinks
-                .push(Delivery { name: sink.name.clone(), ..old.remove(&sink.name).unwrap_or_default() });
+            let new = || Delivery {
+                name: sink.name.clone(),
+                fill_rate: FillRate::since(now_ms),
+                ..Delivery::default()
+            };
+            self.sinks.push(old.remove(&sink.name).unwrap_or_else(new));
         }
     }
 
@@ -145,14 +147,19 @@ impl Deliveries {
 
     /// Counts what a commit added and dropped.
     pub fn count_changes(&mut self, store: &mut Store, now_ms: i64) {
+        for (index, sink) in self.sinks.iter().enumerate() {
+            let backlog = store.backlog(index);
+            if backlog != sink.backlog {
+                let left = counted(backlog.start.saturating_sub(sink.backlog.start), "row");
+                let queued = backlog.end - backlog.start;
+                tracing::debug!("sink {}: {left} left its queue, which now holds {queued}", sink.name);
+            }
+        }
         self.note_backlogs(store);
-        let elapsed_ms = (now_ms - std::mem::replace(&mut self.counted_at, now_ms)) as f64;
-        let fade = fade(elapsed_ms);
         let mut changes = store.take_changes();
         self.left_behind_dropped += changes.pop().map_or(0, |removed| removed.dropped);
         for (index, (sink, change)) in self.sinks.iter_mut().zip(changes).enumerate() {
-            sink.recent_bytes = sink.recent_bytes * fade + change.added_bytes as f64;
-            sink.recent_ms = sink.recent_ms * fade + elapsed_ms;
+            sink.fill_rate.add(change.added_bytes, now_ms);
             sink.mark(store.backlog(index), now_ms);
             sink.kept += change.kept;
             sink.expired += change.expired;
@@ -171,18 +178,6 @@ impl Deliveries {
         }
         losses
     }
-
-    /// How fast a sink's queue would grow in an outage.
-    pub fn bytes_an_hour(&self, sink: usize, now_ms: i64) -> f64 {
-        let sink = &self.sinks[sink];
-        let quiet_ms = (now_ms - self.counted_at) as f64;
-        let fade = fade(quiet_ms);
-        3_600_000.0 * sink.recent_bytes * fade / (sink.recent_ms * fade + quiet_ms).max(1.0)
-    }
-}
-
-fn fade(elapsed_ms: f64) -> f64 {
-    RATE_MEMORY_MS / (RATE_MEMORY_MS + elapsed_ms)
 }
 
 #[cfg(test)]

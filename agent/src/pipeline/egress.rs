@@ -21,6 +21,7 @@ use crate::setup::{Setup, milliseconds};
 use crate::store::{self, NewRow, Retention, Store};
 
 const TROUBLE_LINES: RateLimit = RateLimit { burst: 1, period_ms: 60_000 };
+const MAX_LOGGED_ROW_BYTES: usize = 1900;
 
 /// What the status knows of a stream beside the engine's counters.
 #[derive(Clone, Default)]
@@ -113,7 +114,11 @@ impl Egress {
             let expires = setup.wiring.sinks[sink].expires.as_ref();
             output.history_expires = expires.map(|expires| (sink, expires.value));
         }
-        self.taps.set_streams(self.streams.iter().map(|output| output.name.as_str()));
+        self.taps.set_streams(self.streams.iter().map(|output| (output.name.as_str(), output.kind)));
+        match setup.config.agent.listen {
+            Some(_) => self.taps.latest.get_or_insert_default().configure(&setup.plan, &setup.wiring),
+            None => self.taps.latest = None,
+        }
         self.schedule.interval_ms = milliseconds(setup.config.agent.commit_interval);
         self.max_row_bytes = max_row_bytes(&setup.wiring);
     }
@@ -134,7 +139,7 @@ impl Egress {
     /// Shows a row to whoever watches, unless it is too large.
     pub fn show(&mut self, stream: StreamId, ts: i64, row: &Row) {
         if self.taps.wants(stream) && row_size::fits(row, self.max_row_bytes) {
-            self.taps.offer(stream, ts, |out| json::write_row(out, row));
+            self.taps.show(stream, ts, row);
         }
     }
 
@@ -161,11 +166,21 @@ impl Egress {
     }
 }
 
+fn row_for_log(row: &Row) -> String {
+    if !row_size::fits(row, MAX_LOGGED_ROW_BYTES) {
+        return format!("a long row of {} columns", row.len());
+    }
+    let mut text = Vec::new();
+    json::write_row(&mut text, row);
+    String::from_utf8_lossy(&text).into()
+}
+
 impl Output for Egress {
     fn row(&mut self, stream: StreamId, stamp: Stamp, row: &Row) {
         let output = &mut self.streams[stream];
         output.activity.last_row_at = Some(self.now.wall_ms);
         let max_delay_ms = output.max_delay_ms;
+        tracing::trace!("{} {}: {}", output.kind.word(), output.name, row_for_log(row));
         if !output.is_shown_whole {
             self.show(stream, stamp.ms, row);
         }
@@ -184,6 +199,8 @@ impl Output for Egress {
         // Checked here as well as in the logger, so that a flood of bad rows is not even formatted.
         if activity.trouble_lines.take(TROUBLE_LINES, self.now.monotonic_ms) {
             tracing::warn!("{} {name}: {message}", kind.word());
+        } else {
+            tracing::debug!("{} {name}: {message}", kind.word());
         }
     }
 }

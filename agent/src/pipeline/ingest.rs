@@ -125,6 +125,9 @@ impl Ingest {
         out: &mut Egress,
     ) {
         let Some(broker) = broker_of(&mut self.brokers, session) else { return };
+        let Message { topic, payload, qos, retain, .. } = message;
+        let retained = if *retain { ", retained" } else { "" };
+        tracing::debug!("broker {}: {} bytes on {topic}, QoS {qos}{retained}", broker.name, payload.len());
         match message.packet_id {
             // Taking a message after one that is to come again would put them out of order.
             Some(_) if out.store.is_none() || session.is_abandoned() => return session.abandon(),
@@ -132,6 +135,7 @@ impl Ingest {
                 broker.packet_ids.push(packet_id);
                 out.schedule.change(out.now.monotonic_ms);
                 if !broker.recent.is_new(packet_id, message) {
+                    tracing::debug!("broker {}: that message is a repeat, and is skipped", broker.name);
                     return self.redelivered += 1;
                 }
             }

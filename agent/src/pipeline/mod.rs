@@ -3,6 +3,7 @@
 pub mod cpu_limit;
 mod delivery;
 mod egress;
+mod fill_rate;
 mod ingest;
 mod link_records;
 mod recovery;
@@ -112,7 +113,7 @@ impl Pipeline {
     fn configure(&mut self) {
         self.out.configure(&self.setup);
         self.ingest.configure(&self.setup, &mut self.out);
-        self.deliveries.configure(&self.setup);
+        self.deliveries.configure(&self.setup, self.out.now.monotonic_ms);
         self.link_records.configure(&self.setup.wiring);
         self.configured_at = self.out.now.wall_ms;
     }

@@ -38,7 +38,7 @@ impl Pipeline {
         let wall_ms = |then: Instant| now.wall_ms - milliseconds(instant.saturating_duration_since(then));
         let sinks = setup.wiring.sinks.iter().enumerate();
         let streams = setup.definitions().into_iter().enumerate();
-        let endpoints: Vec<_> = setup.wiring.links.iter().flat_map(|link| link.endpoints()).collect();
+        let endpoints: Vec<_> = setup.wiring.links.iter().map(|link| link.endpoints()).collect();
         Snapshot {
             gateway: setup.config.agent.id.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
@@ -249,7 +249,10 @@ impl Pipeline {
             status.backlog_wait_ms = delivery.wait_ms(first, self.out.now.monotonic_ms);
             status.oldest_row_at = store.time_at(index, first);
             let rate = self.outage_bytes_an_hour(index);
-            status.outage_hours_left = (rate >= 1.0).then(|| store.outbox_room_bytes() as f64 / rate);
+            // Dropping frees a chunk at a time, and that room is no reserve.
+            let is_dropping = delivery.dropped > 0 && store.outbox_is_full();
+            let room_bytes = if is_dropping { 0 } else { store.outbox_room_bytes() };
+            status.outage_hours_left = (rate >= 1.0).then(|| room_bytes as f64 / rate);
         }
         status
     }
@@ -271,7 +274,9 @@ impl Pipeline {
         let is_remote = |sink: usize| sinks[sink].uses_network;
         let stopped =
             (0..sinks.len()).filter(|other| *other == index || is_remote(index) && is_remote(*other));
-        stopped.map(|sink| self.deliveries.bytes_an_hour(sink, self.out.now.monotonic_ms)).sum()
+        stopped
+            .map(|sink| self.deliveries.sinks[sink].fill_rate.bytes_an_hour(self.out.now.monotonic_ms))
+            .sum()
     }
 }
 
@@ -295,13 +300,15 @@ fn link_counters(link: &link::LinkReport) -> Counters {
     counters(link.counters.iter().map(|counter| (counter.name, counter.count)))
 }
 
-fn link_status(endpoints: &[Endpoint], link: &link::LinkReport, wall_ms: WallMs) -> Option<LinkStatus> {
-    let endpoint =
-        endpoints.iter().find(|endpoint| endpoint.kind == link.kind && endpoint.name == link.name)?;
+fn link_status(endpoints: &[Vec<Endpoint>], link: &link::LinkReport, wall_ms: WallMs) -> Option<LinkStatus> {
+    let is_own = |endpoint: &&Endpoint| endpoint.kind == link.kind && endpoint.name == link.name;
+    let (endpoint, of_task) = endpoints.iter().find_map(|all| Some((all.iter().find(is_own)?, all)))?;
+    let bus = of_task.first().filter(|first| first.kind == LinkKind::Bus && link.kind == LinkKind::Device);
     Some(LinkStatus {
         name: link.name.clone(),
         kind: link.kind,
         address: endpoint.address.clone(),
+        bus: bus.map(|bus| bus.name.clone()),
         streams: endpoint.streams.clone(),
         health: health(link, wall_ms),
         last_reading_at: link.last_reading.map(wall_ms),

@@ -17,6 +17,7 @@ use crate::codecs::{Decoded, Decoder, Payload, Rows};
 use crate::link::Message;
 use crate::link::wiring::{Source, Subscription};
 use crate::observe::snapshot::StateMemory;
+use crate::observe::text::counted;
 use crate::store::{Disk, Error, StateKind, Store};
 
 /// So much of a payload that fails is shown.
@@ -63,10 +64,13 @@ impl Subscriber {
             return;
         }
         let stream = self.stream;
+        out.taps.set_topic(stream, topic);
         let meta = Meta { topic, qos, message_id: packet_id.unwrap_or(0), retain };
         let payload = Payload { topic, bytes, arrived_ms: out.now.wall_ms };
+        let mut rows = 0;
         let mut each = |decoded: Decoded| match decoded {
             Ok(row) if limit.admits_row() => {
+                rows += 1;
                 topics.add_columns(topic, row);
                 engine.push(stream, row, Some(&meta), out.now, out);
             }
@@ -80,6 +84,7 @@ impl Subscriber {
             Ok(()) => self.show_whole(&payload, row, out),
             Err(cause) => reject(stream, &cause, &payload, engine, out),
         }
+        tracing::debug!("source {}: {} from {topic}", self.name, counted(rows, "row"));
         if self.decoder.state().is_some_and(|state| state.has_changes()) {
             out.schedule.change(out.now.monotonic_ms);
         }

@@ -4,6 +4,7 @@ use weir_engine::units::MIB;
 
 use super::history::Log;
 use super::outbox::Queue;
+use super::table::CHUNK_BYTES;
 use super::{Error, Store};
 
 pub const COMMIT_BUDGET_BYTES: u64 = MIB;
@@ -61,6 +62,11 @@ impl Store {
     pub fn outbox_room_bytes(&self) -> u64 {
         let under_cap = self.quota.outbox_bytes.saturating_sub(self.outbox_bytes());
         under_cap.min(self.quota.disk_bytes.saturating_sub(self.row_bytes()))
+    }
+
+    /// No more than dropping the oldest rows sets free is left.
+    pub fn outbox_is_full(&self) -> bool {
+        self.outbox_room_bytes() < (2 * CHUNK_BYTES as u64).min(self.outbox_bytes())
     }
 
     /// The disk is so nearly full that rows cannot take more of it.

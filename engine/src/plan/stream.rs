@@ -41,6 +41,8 @@ pub struct Stream {
     pub summary: String,
     /// Its columns, if they are known before any row.
     pub names: Option<Vec<Text>>,
+    /// The columns by which it keeps keys apart, as far as they have names.
+    pub keys: Vec<Text>,
     /// The columns of its inputs that it uses.
     pub reads: Columns,
     /// Those of them whose absence from every row is worth a warning.
@@ -114,6 +116,7 @@ impl Stream {
             description: String::new(),
             summary: String::new(),
             names: None,
+            keys: Vec::new(),
             reads: Columns::NONE,
             needs: Vec::new(),
             lookups: Vec::new(),

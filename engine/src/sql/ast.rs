@@ -69,6 +69,30 @@ impl Query {
         }
     }
 
+    /// The columns that it groups or partitions by, and the aliases under which it gives them.
+    pub fn key_names(&self) -> Vec<Text> {
+        let mut keys: Vec<&Expr> = self.keys.iter().collect();
+        if let Some(window) = &self.window {
+            keys.extend(window.over.iter().flat_map(|over| &over.partition));
+            if let WindowKind::Moving(Moving { hold: Some(hold), .. }) = &window.kind {
+                keys.extend(&hold.by);
+            }
+        }
+        for expr in self.fields.iter().map(|field| &field.expr).chain(&self.condition) {
+            expr.add_partitions(&mut keys);
+        }
+        let mut names: Vec<Text> = keys.into_iter().filter_map(Expr::column_name).cloned().collect();
+        if let From::Subquery(query) = &self.from {
+            names.extend(query.key_names());
+        }
+        for Field { expr, alias, .. } in &self.fields {
+            if expr.column_name().is_some_and(|name| names.contains(name)) {
+                names.extend(alias.as_ref().map(|alias| alias.text.clone()));
+            }
+        }
+        names
+    }
+
     /// Its joins and those of its subqueries.
     pub fn all_joins(&self) -> Vec<&Join> {
         let mut joins = if let From::Subquery(query) = &self.from { query.all_joins() } else { Vec::new() };
@@ -103,6 +127,23 @@ impl Expr {
     pub fn qualifiers(&self) -> Box<dyn Iterator<Item = &Text> + '_> {
         let own = self.as_qualified().map(|(qualifier, _)| qualifier);
         Box::new(own.into_iter().chain(self.operands.iter().flat_map(Expr::qualifiers)))
+    }
+
+    /// The `x` of `x` or of `a.x`.
+    fn column_name(&self) -> Option<&Text> {
+        match &self.node {
+            Node::Name(name) | Node::Key { name, .. } => Some(name),
+            _ => None,
+        }
+    }
+
+    fn add_partitions<'a>(&'a self, keys: &mut Vec<&'a Expr>) {
+        if let Node::Call(call) = &self.node {
+            keys.extend(call.over.iter().flat_map(|over| &over.partition));
+        }
+        for operand in &self.operands {
+            operand.add_partitions(keys);
+        }
     }
 
     /// The two names of `a.x`.

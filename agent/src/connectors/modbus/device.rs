@@ -100,6 +100,13 @@ impl<'a> Device<'a> {
             None => self.read_all(master).await,
         };
         self.reporter.count("polls", 1);
+        tracing::debug!(
+            "device {}: polled unit {} in {} ms: {}",
+            name(self.source, self.unit),
+            self.unit.id,
+            started.elapsed().as_millis(),
+            poll.cause.as_deref().unwrap_or("all fields were read")
+        );
         match &poll.fault {
             Some(Fault::Port(cause)) if !poll.is_alive => bus_reporter.down(cause),
             _ => bus_reporter.up(),

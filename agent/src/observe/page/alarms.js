@@ -1,31 +1,37 @@
-// The table of alarms: a line for each active key, or one that says that none is.
+// The alarms: a line for each active key, and the names of those that are clear.
 
 import { h } from "./dom.js";
 import { clock, count, span } from "./format.js";
+import { chip, href, line, some } from "./parts.js";
 
-const MAX_KEYS = 20;
+const MAX_LINES = 6;
 
-function linesOf({ name, active, keys }, now) {
-  const line = (tone, ...cells) =>
-    h(
-      "tr",
-      h("td", h(`i.dot.${tone}`), h("b", name)),
-      cells.map((cell) => h("td", cell)),
-    );
-  if (active === 0) return [line("ok", "clear", "", "")];
-  const shown = keys.slice(0, MAX_KEYS);
-  const lines = shown.map(({ key, since_at }) => {
-    const parts = Object.entries(key).map(([column, value]) => `${column} = ${value}`);
-    return line("error", `active for ${span(now - since_at)}`, parts.join(", "), clock(since_at, now));
-  });
-  if (active > shown.length) lines.push(line("error", `and ${count(active - shown.length)} more`, "", ""));
-  return lines;
+function activeLine({ name, key, since_at }, now) {
+  const values = Object.values(key);
+  const label = Object.entries(key).map(([column, value]) => `${column} = ${value}`);
+  const route = values.length === 1 ? { key: values[0] } : { find: values.join(" ") };
+  return line(
+    "error",
+    { stream: name },
+    name,
+    values.length > 0 && h("a", { href: href(route) }, label.join(", ")),
+    `active for ${span(now - since_at)}, since ${clock(since_at, now)}`,
+  );
 }
 
-export function alarmsTable({ alarms, taken_at }) {
-  if (!alarms.length) return null;
-  const activeFirst = [...alarms].sort((a, b) => (b.active > 0) - (a.active > 0));
-  const headings = ["alarm", "state", "key", "since"].map((name) => h("th", name));
-  const lines = activeFirst.map((alarm) => linesOf(alarm, taken_at));
-  return h("div.scroll", { tabindex: 0 }, h("table", h("thead", h("tr", headings)), h("tbody", lines)));
+export function alarmList(alarms, now) {
+  const active = alarms.flatMap(({ name, keys }) => keys.map((key) => ({ name, ...key })));
+  const unlisted = alarms.reduce((sum, alarm) => sum + alarm.active, 0) - active.length;
+  const clear = alarms.filter((alarm) => alarm.active === 0);
+  active.sort((a, b) => b.since_at - a.since_at);
+  return [
+    some("alarms", active, MAX_LINES, (one) => activeLine(one, now)),
+    unlisted > 0 && h("p.note", `${count(unlisted)} more are active. Find a key by its name.`),
+    clear.length > 0 &&
+      h(
+        "div.chips",
+        h("span.note", "Clear:"),
+        some("clear alarms", clear, MAX_LINES, ({ name }) => chip({ stream: name }, name, "ok")),
+      ),
+  ];
 }

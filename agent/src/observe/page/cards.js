@@ -1,78 +1,11 @@
-// The gauges, and the cards for rollups, sinks, streams and links.
+// The cards for rollups, sinks, streams, tables and the gateway itself.
 
-import { ringChart, sparkline } from "./chart.js";
+import { ringChart } from "./chart.js";
 import { h } from "./dom.js";
-import { ago, bytes, clock, count, counted, hours, rate, rounded, span } from "./format.js";
-
-const MAX_COLUMNS = 40;
-
-/** `tight` says that being near the cap is a fault, which it is not for a ceiling that cannot be passed. */
-function bar(used, cap, label, tight = true) {
-  const percent = cap ? Math.min(100, (100 * used) / cap) : 0;
-  const tone = !tight || percent < 80 ? "" : percent < 95 ? "warning" : "error";
-  const meter = { role: "meter", "aria-label": label, "aria-valuenow": percent.toFixed(0) };
-  return h(`div.bar.${tone}`, meter, used > 0 && h("div", { style: `width: ${percent.toFixed(1)}%` }));
-}
-
-const gauge = (title, figure, unit, picture, note) =>
-  h("div.card.gauge", h("h3", title), h("p.big", figure, h("small", ` ${unit}`)), picture, h("p.note", note));
-
-export function gauges({ status, inputRates }) {
-  const { memory, store, sinks, streams } = status;
-  const read = streams.filter((s) => s.kind === "source").reduce((sum, source) => sum + source.rows_out, 0);
-  const tightest = sinks
-    .filter((sink) => sink.outage_hours_left != null)
-    .sort((a, b) => a.outage_hours_left - b.outage_hours_left)[0];
-  const queued = sinks.reduce((sum, sink) => sum + sink.backlog_rows, 0);
-  const free = Math.max(0, store.outbox_cap_bytes - store.outbox_bytes);
-  return [
-    gauge(
-      "Input",
-      rate(inputRates.at(-1)).replace("/s", ""),
-      "rows a second",
-      sparkline(inputRates),
-      `${counted(read, "row")} since start`,
-    ),
-    gauge(
-      "Memory",
-      bytes(memory.rss_bytes),
-      `of ${bytes(memory.ceiling_bytes)}`,
-      bar(memory.rss_bytes, memory.ceiling_bytes, "Memory against the ceiling", false),
-      `peak ${bytes(memory.peak_rss_bytes)}`,
-    ),
-    gauge(
-      "Backlog",
-      bytes(store.outbox_bytes),
-      `of ${bytes(store.outbox_cap_bytes)}`,
-      bar(store.outbox_bytes, store.outbox_cap_bytes, "Outbox against its cap"),
-      `${counted(queued, "row")} queued`,
-    ),
-    gauge(
-      "Outage that fits",
-      hours(tightest?.outage_hours_left),
-      "",
-      bar(free, store.outbox_cap_bytes, "Free space in the outbox", false),
-      tightest ? "at the recent rate" : "no rate to go by yet",
-    ),
-  ];
-}
-
-const heading = (tone, name, kind, aside) =>
-  h("h3", tone && h(`i.dot.${tone}`), h("span.name", name), h("span.tag", kind), h("span.aside", aside));
-
-const figure = (label, value, alarming = false) =>
-  h(`div.${alarming ? "alarming" : ""}`, h("dt", label), h("dd", value));
-
-const losses = (counts) =>
-  Object.entries(counts).map(([label, value]) => figure(label, count(value), value > 0));
-
-const others = (counters) =>
-  Object.entries(counters)
-    .filter(([, value]) => value)
-    .map(([name, value]) => figure(name.replaceAll("_", " "), count(value)));
-
-const incident = (label, { at, message }, now) =>
-  h("p.incident", h("b", `${label}, ${ago(at, now)}: `), message);
+import { ago, bytes, count, counted, length, outage, rate, span } from "./format.js";
+import { bar, figure, heading, href, incident, losses, otherCounts } from "./parts.js";
+import { rateOf } from "./rates.js";
+import { keysTable, recentTable } from "./values.js";
 
 export function rollupCard(rollup, width, now) {
   const keyText = (key) =>
@@ -81,13 +14,15 @@ export function rollupCard(rollup, width, now) {
       .join(", ");
   const rings = rollup.rings.length ? rollup.rings : [{ key: {}, intervals: [] }];
   const hidden = rollup.keys - rollup.rings.length;
+  const route = { stream: rollup.target };
   return h(
     "article.card",
     heading(
       null,
       rollup.target,
+      route,
       rollup.encoding === "none" ? "ring" : rollup.encoding,
-      `${rollup.intervals} × ${span(rollup.interval_ms)}`,
+      `${rollup.intervals} × ${length(rollup.interval_ms)}`,
     ),
     h(
       "p.note.legend",
@@ -99,29 +34,31 @@ export function rollupCard(rollup, width, now) {
       ringChart(rollup, ring, width, now),
     ]),
     rollup.thresholds.count != null && h("p.note", `count threshold: ${count(rollup.thresholds.count)}`),
-    hidden > 0 && h("p.empty", `and ${counted(hidden, "more key")}, which weir rollups lists`),
+    hidden > 0 && h("a.note", { href: href(route) }, `The latest interval of all ${count(rollup.keys)} keys`),
   );
 }
 
-export function sinkCard(sink, { status, rateOf, toneOf }) {
+export const sinkTone = ({ name, health }, { toneOf }) => toneOf("sink", name, health.state === "up");
+
+export function sinkCard(sink, view) {
   const { health, name } = sink;
-  const now = status.taken_at;
+  const { status, now } = view;
   const state =
     health.state === "up"
       ? rate(rateOf(`sink ${name}`))
       : `${health.state} for ${span(now - health.changed_at)}`;
   return h(
     "article.card",
-    heading(toneOf("sink", name, health.state === "up"), name, sink.kind, state),
+    heading(sinkTone(sink, view), name, { sink: name }, sink.kind, state),
     h("code", sink.address),
     h(
       "dl",
       figure("sent", count(sink.sent)),
       figure("queued", count(sink.backlog_rows)),
       figure("oldest", sink.oldest_row_at == null ? "–" : span(now - sink.oldest_row_at)),
-      figure("outage fits", hours(sink.outage_hours_left)),
+      figure("outage fits", outage(sink), sink.outage_hours_left === 0),
       losses({ dropped: sink.dropped, "set aside": sink.set_aside }),
-      others(sink.counters),
+      otherCounts(sink.counters),
     ),
     sink.kind !== "history" &&
       h(
@@ -134,79 +71,52 @@ export function sinkCard(sink, { status, rateOf, toneOf }) {
   );
 }
 
-/** Where the browser can, keeps the digits of integers too large for a double. */
-function parseExactly(json) {
-  return JSON.parse(json, (_, value, context) =>
-    typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(context?.source)
-      ? BigInt(context.source)
-      : value,
+export const tableOf = (name, { status }) => status.tables.find((table) => table.name === name);
+
+export const streamTone = ({ kind, name, rows_out }, { toneOf }) =>
+  toneOf(kind, name, rows_out > 0 || kind === "table");
+
+export const tableSize = ({ file_rows, stream_rows }) =>
+  [
+    file_rows > 0 && `${count(file_rows)} from its file`,
+    stream_rows > 0 && `${count(stream_rows)} from streams`,
+  ]
+    .filter(Boolean)
+    .join(", ") || "empty";
+
+/** A few of a stream's keys, or its last rows if it has only one. */
+export function preview({ name }, { rows = {}, latest, now }) {
+  const recent = Object.hasOwn(rows, name) ? rows[name] : [];
+  const keys = latest?.keys.filter((key) => key.stream === name) ?? [];
+  const total = keys.length && latest.streams[name].matches;
+  const showsKeys = total > 1 || (total === 1 && recent.some((row) => row.cut));
+  const whole = h(
+    "a.note",
+    { href: href({ stream: name }) },
+    total > 1 ? `All ${count(total)} keys` : "Its values",
   );
+  if (showsKeys) return [keysTable(keys, now), total > keys.length && whole];
+  return recentTable(recent, now) || (recent.length ? whole : h("p.empty", "No rows yet."));
 }
 
-function cell(value) {
-  if (value == null) return h("td.null", "–");
-  if (typeof value === "number") return h("td.number", { title: value }, rounded(value));
-  if (typeof value === "bigint") return h("td.number", String(value));
-  const text =
-    typeof value === "object"
-      ? JSON.stringify(value, (_, v) => (typeof v === "bigint" ? String(v) : v))
-      : String(value);
-  return h("td", { title: text }, text);
-}
-
-function rowsTable(rows, now) {
-  if (!rows.length) return h("p.empty", "No rows yet.");
-  const parsed = rows.map((row) => ({
-    ...row,
-    values: new Map(row.cut ? [] : Object.entries(parseExactly(row.json))),
-  }));
-  const repeatsTime = (column) => column === "ts" && parsed.every((row) => row.values.get(column) === row.ts);
-  const columns = [...new Set(parsed.flatMap((row) => [...row.values.keys()]))]
-    .filter((c) => !repeatsTime(c))
-    .slice(0, MAX_COLUMNS);
-  const isNumeric = (column) =>
-    parsed.some((row) => ["number", "bigint"].includes(typeof row.values.get(column)));
-  const cells = (row) =>
-    row.cut
-      ? h("td", { colspan: Math.max(1, columns.length) }, `${row.json}…`)
-      : columns.map((column) => cell(row.values.get(column)));
-  return h(
-    "div.scroll",
-    { tabindex: 0 },
-    h(
-      "table.rows",
-      h(
-        "thead",
-        h(
-          "tr",
-          h("th", "time"),
-          columns.map((column) => h(isNumeric(column) ? "th.number" : "th", column)),
-        ),
-      ),
-      h(
-        "tbody",
-        parsed.map((row) => h("tr", h("td.time", clock(row.ts, now)), cells(row))),
-      ),
-    ),
-  );
-}
-
-export function streamCard(stream, { status, rows, rateOf, toneOf }) {
+export function streamCard(stream, view, ...content) {
   const { name, kind, memory, late, failed, dropped } = stream;
-  const now = status.taken_at;
+  const { now } = view;
+  const table = tableOf(name, view);
+  const aside = table ? tableSize(table) : rate(rateOf(`stream ${name}`));
   return h(
     "article.card",
     { "data-stream": name },
-    heading(toneOf(kind, name, stream.rows_out > 0), name, kind, rate(rateOf(`stream ${name}`))),
+    heading(streamTone(stream, view), name, { stream: name }, kind, aside),
     stream.definition !== "" && h("code", stream.definition),
     h(
       "dl",
       figure("in", count(stream.rows_in)),
-      figure("out", count(stream.rows_out)),
+      !table && figure("out", count(stream.rows_out)),
       losses({ late, failed, dropped }),
       stream.limit_hits > 0 && losses({ "cap reached": stream.limit_hits }),
-      figure("last row", ago(stream.last_row_at, now)),
-      others(stream.counters),
+      !table && figure("last row", ago(stream.last_row_at, now)),
+      otherCounts(stream.counters),
     ),
     memory &&
       h(
@@ -216,34 +126,59 @@ export function streamCard(stream, { status, rows, rateOf, toneOf }) {
         `${bytes(memory.used_bytes)} of ${bytes(memory.cap_bytes)}`,
       ),
     stream.last_failure && incident("Last failure", stream.last_failure, now),
-    rowsTable(Object.hasOwn(rows, name) ? rows[name] : [], now),
+    content,
   );
 }
 
-export function linksTable({ status, toneOf }) {
-  const now = status.taken_at;
-  const row = ({ name, kind, health, address, last_reading_at }) =>
+const REMOTE_TONES = { applied: "ok", trial: "warning", refused: "error", reverted: "error" };
+
+function remoteCard(remote, now) {
+  const { state, version, running_version, trial_ends_at, error, is_left_out } = remote;
+  const tone = is_left_out ? "error" : (REMOTE_TONES[state] ?? "idle");
+  return h(
+    "article.card",
+    heading(
+      tone,
+      "Remote config",
+      { gateway: "remote" },
+      null,
+      state ? `version ${version}: ${state}` : "none received",
+    ),
     h(
-      "tr",
-      h("td", h(`i.dot.${toneOf(kind, name, health.state === "up")}`), h("b", name)),
-      h("td", kind),
-      h("td", `${health.state} for ${span(now - health.changed_at)}`),
-      h("td", kind === "bus" && last_reading_at == null ? "–" : ago(last_reading_at, now)),
-      h("td", address),
-      h(
-        "td.wraps",
-        health.last_error ? `${ago(health.last_error.at, now)}: ${health.last_error.message}` : "–",
+      "dl",
+      figure("version in force", running_version ?? "none", is_left_out),
+      trial_ends_at != null && figure("trial ends in", span(trial_ends_at - now)),
+      figure("broker", remote.broker),
+      remote.group && figure("group", remote.group),
+      figure("trusted key", remote.key),
+    ),
+    error && h("p.incident", h("b", "Reason: "), error),
+  );
+}
+
+export function gatewayCards({ status, now }) {
+  const { config, store, clock, remote } = status;
+  return [
+    h(
+      "article.card",
+      heading(
+        config.reload_error ? "error" : "ok",
+        "Config",
+        { gateway: "config" },
+        null,
+        `loaded ${ago(config.loaded_at, now)}`,
       ),
-    );
-  const headings = ["name", "kind", "state", "last reading", "address", "last error"].map((name) =>
-    h("th", name),
-  );
-  return (
-    status.links.length > 0 &&
-    h(
-      "div.scroll",
-      { tabindex: 0 },
-      h("table", h("thead", h("tr", headings)), h("tbody", status.links.map(row))),
-    )
-  );
+      h("code", config.path),
+      h(
+        "dl",
+        figure("hash", config.hash),
+        figure("reloads", count(config.reloads)),
+        figure("clock", clock.synchronised ? "synchronised" : "not synchronised", !clock.synchronised),
+        figure("store", `${bytes(store.file_bytes)} after ${counted(store.commits, "commit")}`),
+        otherCounts({ failed_commits: store.failed_commits, ...store.counters }),
+      ),
+      config.reload_error && incident("Reload refused", config.reload_error, now),
+    ),
+    remote && remoteCard(remote, now),
+  ];
 }

@@ -76,10 +76,15 @@ export function ringChart(rollup, ring, width, now) {
       h("path.band", { d: `M${[...points(run, "max"), ...points(run, "min").reverse()].join("L")}Z` }),
       h("path.average", { d: `M${points(run, "avg").join("L")}` }),
     ]),
-    limits.map(([name, value]) => [
-      level("line.threshold", value),
-      h("text.threshold", { x: left + 4, y: y(value) - 4 }, `${name} ${rounded(value)}`),
-    ]),
+    limits.map(([, value]) => level("line.threshold", value)),
+    // Side by side, so that close thresholds do not hide each other's labels.
+    limits.map(([name, value], index) =>
+      h(
+        "text.threshold",
+        { x: left + 4 + (index * (right - left)) / 3, y: y(value) - 4 },
+        `${name} ${value}`,
+      ),
+    ),
     intervals.map((interval) => [
       interval.breaches.map((name) =>
         h("circle.breach", { cx: x(interval), cy: y(interval[name === "count" ? "avg" : name]), r: 3 }),

@@ -36,10 +36,27 @@ export function ago(at, now) {
   return now - at < 1000 ? "just now" : `${span(now - at)} ago`;
 }
 
-export function hours(value) {
-  if (value == null) return "–";
-  if (value >= 24 * 365) return "over a year";
-  return value >= 72 ? `${Math.floor(value / 24)} days` : `${value.toFixed(1)} h`;
+/** A length from the config, with nothing rounded away. */
+export function length(milliseconds) {
+  const units = [
+    ["d", 86400e3],
+    ["h", 3600e3],
+    ["m", 60e3],
+    ["s", 1000],
+    ["ms", 1],
+  ];
+  const [unit, size] = units.find(([, size]) => milliseconds % size === 0);
+  return `${milliseconds / size}${unit}`;
+}
+
+/** How long an outage a sink can still take. */
+export function outage(sink) {
+  const hours = sink?.outage_hours_left;
+  if (hours == null) return "–";
+  if (hours === 0 && sink.dropped > 0) return "dropping";
+  if (hours < 1) return span(hours * 3600e3);
+  if (hours >= 24 * 365) return "over a year";
+  return hours >= 72 ? `${Math.floor(hours / 24)} days` : `${hours.toFixed(1)} h`;
 }
 
 export function rate(perSecond) {

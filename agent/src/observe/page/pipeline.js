@@ -1,85 +1,123 @@
 // The pipeline as stages of boxes, from links to sinks, joined by lines that move while rows flow.
 
+import { sinkTone, streamTone, tableOf } from "./cards.js";
 import { byId, h, update } from "./dom.js";
-import { ago, count, rate } from "./format.js";
+import { count, counted, rate } from "./format.js";
+import { linkTone } from "./links.js";
+import { dot, href, isOpen, named, toggler, troubledFirst } from "./parts.js";
+import { rateOf } from "./rates.js";
 
-const MAX_BOXES_A_STAGE = 14;
+const MAX_BOXES_A_STAGE = 6;
+const MAX_NAMED_INPUTS = 3;
 
-function boxesOf({ status, rateOf, toneOf }) {
-  const boxes = new Map();
-  const add = (id, box) => boxes.set(id, { id, ...box });
-  const feeds = status.links.filter((link) => link.kind !== "bus");
-  for (const { kind, name, health, streams, last_reading_at } of feeds) {
-    const flows = streams.some((stream) => rateOf(`stream ${stream}`) > 0);
-    const up = health.state === "up";
-    const figure = up && last_reading_at != null ? ago(last_reading_at, status.taken_at) : health.state;
-    const tone = toneOf(kind, name, up);
-    add(`${kind} ${name}`, { kind, name, figure, tone, stage: 0, inputs: [], flows, href: "#links" });
-  }
-  const read = new Set([...status.streams, ...status.sinks].flatMap((reader) => reader.inputs));
-  for (const { kind, name, inputs, rows_out } of status.streams) {
-    if (kind === "events" && !read.has(name)) continue;
-    const links = feeds
-      .filter((link) => link.streams.includes(name))
-      .map((link) => `${link.kind} ${link.name}`);
-    const perSecond = rateOf(`stream ${name}`);
-    add(`stream ${name}`, {
-      kind,
-      name,
-      figure: rate(perSecond),
-      tone: toneOf(kind, name, rows_out > 0),
-      flows: perSecond > 0,
-      stage: 1,
-      inputs: [...links, ...inputs.map((input) => `stream ${input}`)],
-      href: `#stream=${encodeURIComponent(name)}`,
-    });
-  }
-  for (const box of boxes.values()) {
-    for (const input of box.inputs) box.stage = Math.max(box.stage, (boxes.get(input)?.stage ?? 1) + 1);
+const streamIds = (names) => names.map((name) => `stream ${name}`);
+
+/** A bus stands for its devices. */
+function linkBox(link, view) {
+  const { kind, name, health, streams } = link;
+  const devices = view.status.links.filter(({ bus }) => kind === "bus" && bus === name);
+  const up = devices.filter((device) => device.health.state === "up").length;
+  const tone = linkTone(link, view);
+  return {
+    id: `${kind} ${name}`,
+    route: { [kind]: name },
+    kind,
+    name,
+    figure: devices.length && health.state === "up" ? `${up} of ${devices.length} up` : health.state,
+    tone: tone === "ok" && devices.some((device) => device.health.state === "down") ? "warning" : tone,
+    flows: streams.some((stream) => rateOf(`stream ${stream}`) > 0),
+    stage: 0,
+    inputs: [],
+    lookups: [],
+  };
+}
+
+function streamBox(stream, feeds, view) {
+  const { kind, name, inputs, lookups } = stream;
+  const table = tableOf(name, view);
+  const links = feeds.filter((link) => link.streams.includes(name));
+  const perSecond = rateOf(`stream ${name}`);
+  return {
+    id: `stream ${name}`,
+    route: { stream: name },
+    kind,
+    name,
+    figure: table ? counted(Math.max(table.file_rows, table.stream_rows), "row") : rate(perSecond),
+    tone: streamTone(stream, view),
+    flows: perSecond > 0,
+    stage: 1,
+    inputs: [...links.map((link) => `${link.kind} ${link.name}`), ...streamIds(inputs)],
+    lookups: streamIds(lookups),
+  };
+}
+
+function sinkBox(sink, stage, view) {
+  const { kind, name, inputs, health, backlog_rows } = sink;
+  return {
+    id: `sink ${name}`,
+    route: { sink: name },
+    kind: `${kind} sink`,
+    name,
+    figure: health.state === "down" ? `${count(backlog_rows)} queued` : rate(rateOf(`sink ${name}`)),
+    tone: sinkTone(sink, view),
+    stage,
+    inputs: streamIds(inputs),
+    lookups: [],
+  };
+}
+
+function boxesOf(view) {
+  const { links, streams, sinks } = view.status;
+  const feeds = links.filter((link) => !link.bus && link.streams.length > 0);
+  const boxes = new Map(feeds.map((link) => linkBox(link, view)).map((box) => [box.id, box]));
+  const read = new Set([...streams, ...sinks].flatMap((reader) => reader.inputs));
+  for (const stream of streams.filter(({ kind, name }) => kind !== "events" || read.has(name))) {
+    const box = streamBox(stream, feeds, view);
+    // A stream is listed after its inputs. A table that it feeds itself comes later, and moves nothing.
+    for (const id of [...box.inputs, ...box.lookups])
+      box.stage = Math.max(box.stage, (boxes.get(id)?.stage ?? 0) + 1);
+    boxes.set(box.id, box);
   }
   const stage = Math.max(1, ...[...boxes.values()].map((box) => box.stage)) + 1;
-  for (const { kind, name, inputs, health, backlog_rows } of status.sinks) {
-    const figure = health.state === "down" ? `${count(backlog_rows)} queued` : rate(rateOf(`sink ${name}`));
-    add(`sink ${name}`, {
-      kind: `${kind} sink`,
-      name,
-      figure,
-      tone: toneOf("sink", name, health.state === "up"),
-      stage,
-      inputs: inputs.map((input) => `stream ${input}`),
-      href: "#sinks",
-    });
+  return [...boxes.values(), ...sinks.map((sink) => sinkBox(sink, stage, view))];
+}
+
+/** Where a stage has no room for all, those whose rows reach a sink give the best picture. */
+function sentFirst(boxes) {
+  const sent = new Set(boxes.filter((box) => box.route.sink).map((box) => box.id));
+  for (const box of [...boxes].reverse()) {
+    if (sent.has(box.id)) [...box.inputs, ...box.lookups].forEach((id) => sent.add(id));
   }
-  return [...boxes.values()];
+  return [...boxes].sort((a, b) => sent.has(b.id) - sent.has(a.id));
 }
 
 /** Sorts boxes into stages. A line that skips a stage gets a lane there, so that it crosses no box. */
 function arrange(boxes) {
   const stages = Array.from({ length: Math.max(0, ...boxes.map((box) => box.stage)) + 1 }, () => []);
-  const troubled = (box) => box.tone === "error" || box.tone === "warning";
-  const left = stages.map(() => 0);
+  const totals = stages.map(() => 0);
   const shown = new Map();
-  for (const box of [...boxes.filter(troubled), ...boxes.filter((box) => !troubled(box))]) {
-    if (stages[box.stage].length < MAX_BOXES_A_STAGE) {
-      shown.set(box.id, box);
-      stages[box.stage].push(box);
-    } else left[box.stage] += 1;
+  for (const box of troubledFirst(sentFirst(boxes), (one) => one.tone)) {
+    totals[box.stage] += 1;
+    if (totals[box.stage] > MAX_BOXES_A_STAGE && !isOpen(`stage ${box.stage}`)) continue;
+    shown.set(box.id, box);
+    stages[box.stage].push(box);
   }
   const edges = [];
   const lanes = new Map();
   for (const box of shown.values()) {
-    for (const origin of box.inputs.map((id) => shown.get(id)).filter(Boolean)) {
+    for (const origin of [...box.inputs, ...box.lookups].map((id) => shown.get(id)).filter(Boolean)) {
+      const isLookup = !box.inputs.includes(origin.id);
       let from = origin;
       for (let stage = origin.stage + 1; stage < box.stage; stage++) {
-        const id = `lane ${stage} ${origin.id}`;
+        const id = `lane ${stage} ${isLookup} ${origin.id}`;
         if (!lanes.has(id)) {
           lanes.set(id, { id, lane: true });
           stages[stage].push(lanes.get(id));
-          edges.push({ from, to: lanes.get(id), origin });
+          edges.push({ from, to: lanes.get(id), origin, isLookup });
         }
         from = lanes.get(id);
       }
-      edges.push({ from, to: box, origin });
+      edges.push({ from, to: box, origin, isLookup });
     }
   }
   // Placing each box near the middle of its neighbours untangles most lines.
@@ -96,45 +134,60 @@ function arrange(boxes) {
   stages.forEach((stage) => settle(stage, "to", "from"));
   [...stages].reverse().forEach((stage) => settle(stage, "from", "to"));
   stages.forEach((stage) => settle(stage, "to", "from"));
-  return { stages, edges, left };
+  return { stages, edges, totals };
+}
+
+function listed(ids) {
+  const names = ids.slice(0, MAX_NAMED_INPUTS).map((id) => id.slice(id.indexOf(" ") + 1));
+  return names.join(", ") + (ids.length > names.length ? ` and ${ids.length - names.length} more` : "");
 }
 
 function boxElement(box) {
   if (box.lane) return h("div.lane", { "data-id": box.id });
-  const inputs = box.inputs.map((id) => id.slice(id.indexOf(" ") + 1));
   return h(
     `a.box.${box.tone}`,
-    { "data-id": box.id, href: box.href, title: box.name },
-    h("b", h(`i.dot.${box.tone}`), box.name),
+    { "data-id": box.id, href: href(box.route) },
+    h("b", dot(box.tone), h("span", named(box.name))),
     h("small", h("span", box.kind), h("span.figure", box.figure)),
-    inputs.length > 0 && h("small.inputs", `from ${inputs.join(", ")}`),
+    box.inputs.length > 0 && h("small.inputs", `from ${listed(box.inputs)}`),
+    box.lookups.length > 0 && h("small.lookups", `looks up ${listed(box.lookups)}`),
   );
+}
+
+/** From a table back to a rule that feeds it. */
+function loopBelow(start, end, frame) {
+  const foot = (place) => [place.left + place.width / 2 - frame.left, place.bottom - frame.top];
+  const [x1, y1] = foot(start);
+  const [x2, y2] = foot(end);
+  const lowest = Math.max(y1, y2) + 18;
+  return `M${x1},${y1}C${x1},${lowest} ${x2},${lowest} ${x2},${y2}`;
 }
 
 function edgeElements(edges) {
   const frame = byId("stages").getBoundingClientRect();
   const elements = [...byId("stages").querySelectorAll("[data-id]")];
   const places = new Map(elements.map((element) => [element.dataset.id, element.getBoundingClientRect()]));
-  return edges.map(({ from, to, origin }) => {
+  return edges.map(({ from, to, origin, isLookup }) => {
     const [start, end] = [places.get(from.id), places.get(to.id)];
+    if (end.left < start.right) return h("path.lookup", { d: loopBelow(start, end, frame) });
     const [x1, x2] = [start.right - frame.left, end.left - frame.left];
     const [y1, y2] = [start, end].map((place) => place.top + place.height / 2 - frame.top);
     const middle = (x1 + x2) / 2;
     const broken = origin.tone === "error" || to.tone === "error";
     const d = `M${x1},${y1}C${middle},${y1} ${middle},${y2} ${x2},${y2}${to.lane ? `h${end.width}` : ""}`;
-    return h(`path.${broken ? "broken" : origin.flows ? "flowing" : "still"}`, { d });
+    return h(`path.${isLookup ? "lookup" : broken ? "broken" : origin.flows ? "flowing" : "still"}`, { d });
   });
 }
 
 export function drawPipeline(view) {
-  const { stages, edges, left } = arrange(boxesOf(view));
+  const { stages, edges, totals } = arrange(boxesOf(view));
   const columns = stages.map(
     (stage, index) =>
       stage.length > 0 &&
       h(
         "div.stage",
         stage.map(boxElement),
-        left[index] > 0 && h("p.empty", `and ${count(left[index])} more`),
+        totals[index] > MAX_BOXES_A_STAGE && toggler(`stage ${index}`, `Show all ${count(totals[index])}`),
       ),
   );
   const isEmpty = columns.every((column) => !column);

@@ -108,6 +108,7 @@ impl AlarmPlan {
         let listing_bytes = 2 * LISTED_KEYS * (1024 + by.len() * 4 * LISTED_CHARS);
         stream.resident_bytes = budget::plan_bytes(&slots) + 3 * names.len() * COLUMN_BYTES + listing_bytes;
         stream.passing_bytes = budget::passing_bytes(std::slice::from_ref(&slots), 0);
+        stream.keys = names[..by.len()].to_vec();
         stream.names = Some(names);
         Ok(AlarmPlan {
             name: stream.name.clone(),

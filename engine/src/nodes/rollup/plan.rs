@@ -73,6 +73,7 @@ impl RollupPlan {
         let every = Period::Fixed(spec.interval_ms);
         stream.summary = format!("{encoding} of {}", spec.value_column);
         stream.description = stream.summary.clone();
+        stream.keys = plan.by.to_vec();
         stream.names = Some(plan.by.iter().cloned().chain(COLUMNS.map(Text::new)).collect());
         let layout =
             Layout { lattice: Some(Lattice { anchor: 0, every }), over: every, from: None, to: None };

@@ -143,6 +143,7 @@ impl RulePlan {
         }
         stream.description = abridged(spec.sql.value.trim(), 500);
         stream.names = names;
+        stream.keys = statement.query.key_names();
         compiled.lookups.sort_unstable();
         compiled.lookups.dedup();
         stream.lookups = compiled.lookups;
