@@ -2,17 +2,20 @@
 
 import json
 import os
+import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 
 from support import (
+    HOST,
     Agent,
     Broker,
     Client,
     ModbusServer,
     Relay,
+    free_port,
     mqtt_sink,
     mqtt_source,
     rule,
@@ -20,6 +23,7 @@ from support import (
     wait_for,
     weir,
 )
+from support.certificates import Authority
 from support.links import wait_counted
 
 SECRET = "tangerine-41"
@@ -357,6 +361,7 @@ def test_bundles_past_a_limit_are_refused_within_the_ceiling(rig, office):
     # Each of its short rows takes as much room in a table as the first.
     sparse = "\n".join([wide, *(f'{{"k":{n},"c1999":1}}' for n in range(20_000))])
     fields = "name,table,address,type\n" + "".join(f"f{n},holding,{n},u16\n" for n in range(2000))
+    ring = {"value_column": "v", "time": "1m"}
     bundles = {
         "lists": "vars.a = [" + "[]," * 300_000 + "]",
         "a table": {"a.toml": table("table.t", file="t.csv", key="k", memory="1GiB"), "t.csv": sparse},
@@ -364,14 +369,49 @@ def test_bundles_past_a_limit_are_refused_within_the_ceiling(rig, office):
             "a.toml": "".join(meter(map="m.csv").replace("source.m", f"source.m{n}") for n in range(100)),
             "m.csv": fields,
         },
+        "a heading": {"a.toml": table("table.t", file="t.csv", key="k"), "t.csv": "k" + "," * 100_000},
+        "dense SQL": "".join(rule(f"r{n}", f"SELECT {'a+' * 50}a AS x FROM sensors") for n in range(600)),
+        "patterns": "".join(
+            mqtt_source(f"s{n}", f"{n}") + table("[rollup]", from_="s*", target=f"{{stream}}_{n}", **ring)
+            for n in range(200)
+        ),
         "a rule": rule("r", "SELECT lag(v) OVER (PARTITION BY k) AS l FROM sensors", memory="1GiB"),
     }
     for version, (what, files) in enumerate(bundles.items(), 1):
         assert "`memory`" in office.push(files, version, wait=True, status=1), what
     assert gateway.peak_rss_bytes() <= gateway.settings["memory"]
+    filters = mqtt_source("many", [f"{n}" for n in range(2000)])
+    assert "2000 filters at most" in office.push(filters, 20, wait=True, status=1)
     assert "1 MiB at most" in office.push("#" * ((1 << 20) + 1), 9, status=2)
     assert "256 files at most" in office.push({f"{n}.toml": "" for n in range(257)}, 9, status=2)
-    office.push(rule("r_small", "SELECT v FROM sensors"), 9, wait=True)
+    office.push(rule("r_small", "SELECT v FROM sensors"), 21, wait=True)
+
+
+def test_a_bundle_of_the_largest_size_is_applied_with_the_usual_memory(rig, office):
+    gateway = Gateway(rig, office)
+    text = total("large") + ("# " + "-" * 61 + "\n") * (1 << 14)
+    office.push(text[: 1 << 20], 1, wait=True)
+    assert gateway.answer() == {"s": 1, "tag": "large"}
+    assert gateway.peak_rss_bytes() <= gateway.status()["memory"]["ceiling_bytes"]
+
+
+def test_a_push_goes_over_tls_with_a_login_and_mqtt_3_with_a_key_from_openssl(rig):
+    authority, port = Authority(rig), free_port()
+    cert, key = authority.issue("server")
+    subprocess.run(["mosquitto_passwd", "-b", "-c", rig.dir / "users", "ops", SECRET], check=True)
+    settings = f"password_file {rig.dir}/users\nlistener {port} {HOST}\ncertfile {cert}\nkeyfile {key}"
+    broker = Broker(rig, "cloud", settings)
+    for command in ("genpkey -algorithm ed25519 -out fleet.key", "pkey -in fleet.key -pubout -out fleet.pub"):
+        subprocess.run(["openssl", *command.split()], cwd=rig.dir, check=True)
+    url = f"mqtts://{HOST}:{port}"
+    remote = table("remote", broker="cloud", key_file="fleet.pub", trial="1s")
+    Agent(rig, broker.table(url=url, ca_file=authority.cert, version="3.1.1"), remote).start()
+    push = ["fleet", "push", folder_of(rig, ""), "--key=fleet.key", "--gateway=gw", "--wait=1m"]
+    push += ["--broker", url, "--ca-file", authority.cert, "--username=ops", "--password-file=password"]
+    (rig.dir / "password").write_text("wrong\n")
+    assert "refused the connection" in weir(*push, cwd=rig.dir, status=1).stderr
+    (rig.dir / "password").write_text(f"{SECRET}\n")
+    assert "gw: applied" in weir(*push, "--mqtt-version=3.1.1", cwd=rig.dir).stderr
 
 
 def test_keygen_keeps_the_private_key_private_and_overwrites_none(rig):

@@ -61,11 +61,11 @@ impl Ceiling {
         ceiling.add("program code", code_bytes);
         ceiling.add("process base", BASE_BYTES + BYTES_A_STREAM * streams.len() as u64);
         let sheet_bytes = BYTES_A_FILE_BYTE * config.sheet_bytes as u64;
-        ceiling.add("config", BYTES_A_CONFIG_BYTE * config.text_bytes as u64 + sheet_bytes);
+        ceiling.reading_bytes = BYTES_A_CONFIG_BYTE * config.text_bytes as u64 + sheet_bytes;
         if config.remote.is_some() {
-            ceiling.reading_bytes = config.reading_bytes + SMALL_BUNDLE_BYTES;
-            ceiling.add("reading a bundle", ceiling.reading_bytes);
+            ceiling.reading_bytes = ceiling.reading_bytes.max(config.reading_bytes) + SMALL_BUNDLE_BYTES;
         }
+        ceiling.add("config", ceiling.reading_bytes);
         for stream in streams {
             ceiling.add(format!("{} {}", stream.kind.word(), stream.name), stream.memory_bytes as u64);
         }

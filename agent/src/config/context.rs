@@ -62,13 +62,15 @@ impl Context {
     /// The text of the CSV file that an item names. If the item is a bundle's, so must the file be.
     pub fn read_sheet(&mut self, item: &Item) -> Parsed<Arc<SourceText>> {
         let sheet = self.read_up_to(item, MAX_FILE_BYTES)?;
-        self.cost.add(BYTES_A_SHEET_BYTE * sheet.text.len() as u64)?;
+        self.cost.add(BYTES_A_SHEET_BYTE * sheet.text.len() as u64, &sheet)?;
         Ok(sheet)
     }
 
     fn read_up_to(&mut self, item: &Item, max_bytes: u64) -> Parsed<Arc<SourceText>> {
         if let Some(overlay) = self.overlay.as_mut().filter(|_| is_in_bundle(&item.place)) {
-            return overlay.read_sheet(item, &mut self.warnings).map(Arc::new);
+            let sheet = overlay.read_sheet(item, &mut self.warnings)?;
+            self.cost.add_heading(&sheet)?;
+            return Ok(Arc::new(sheet));
         }
         let path = self.path(item)?;
         self.files.sheet(&path, max_bytes).map_err(|cause| item.place.error(cause))
@@ -82,12 +84,12 @@ impl RowFiles for Context {
             Item { key: "file".into(), key_place: file.place.clone(), value, place: file.place.clone() };
         // JSON repeats the names that a table holds once.
         let source = self.read_up_to(&item, MAX_FILE_BYTES.max(2 * cap_bytes as u64))?;
-        self.cost.add(BYTES_A_FILE_BYTE * source.text.len() as u64)?;
+        self.cost.add(BYTES_A_FILE_BYTE * source.text.len() as u64, &source)?;
         let mut counted_bytes = 0;
         let mut count_each = |line: u64, row: &Row| {
             let held_bytes = each(line, row)?;
             // A table's lists grow by doubling.
-            self.cost.add(2 * held_bytes.saturating_sub(counted_bytes) as u64)?;
+            self.cost.add(2 * held_bytes.saturating_sub(counted_bytes) as u64, &source)?;
             counted_bytes = held_bytes;
             Ok(held_bytes)
         };

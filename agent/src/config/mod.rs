@@ -43,7 +43,7 @@ pub struct Config {
     pub text_bytes: usize,
     /// The size of its maps, lists and tables' files.
     pub sheet_bytes: usize,
-    /// The memory that reading all of it takes, as an estimate.
+    /// The memory that reading it takes on a gateway with `[remote]`, as an estimate.
     pub reading_bytes: u64,
     /// Of its files without their secrets, in hex.
     pub hash: String,
@@ -76,7 +76,7 @@ struct Measure {
 impl Measure {
     fn parse(&mut self, source: SourceText) -> Parsed<Item> {
         self.text_bytes += source.text.lines().map(str::len).sum::<usize>();
-        self.cost.add_toml(&source.text)?;
+        self.cost.add_toml(&source)?;
         let root = document::parse(source)?;
         // Its secrets are starred out, and their length must not show either.
         let mut shown = root.place.source.text.clone().into_bytes();
@@ -131,6 +131,8 @@ impl Tree {
         context.remote = root.optional("remote", |item| remote::read(item, &mut context))?;
         let nodes = nodes::read(&root, &mut context)?;
         let mut spec = Spec { variables: variables.values()?, nodes, ..Spec::default() };
+        // A bundle is planned beside the one in force, so each may have half.
+        spec.max_plan_bytes = context.overlay.as_ref().map(|_| context.agent.memory_bytes / 2);
         let links = read_links(&root, &mut context, &mut spec)?;
         let Context { agent, remote, warnings, files, overlay, cost } = context;
         let mut warnings = [files.warnings.clone(), warnings].concat();

@@ -18,7 +18,11 @@ const PREFIX: &str = "bundle:";
 const MAX_DEFINITIONS: usize = 1000;
 
 pub fn is_in_bundle(place: &Place) -> bool {
-    place.source.name.starts_with(PREFIX)
+    is_of_bundle(&place.source)
+}
+
+pub(super) fn is_of_bundle(source: &SourceText) -> bool {
+    source.name.starts_with(PREFIX)
 }
 
 pub(super) struct Overlay {

@@ -126,6 +126,6 @@ impl RemoteRecord {
 
     /// Keeps a file that cannot be read under another name.
     pub fn set_aside(folder: &dyn Folder) -> io::Result<()> {
-        folder.rename(FILE, UNREADABLE)
+        folder.rename(FILE, &format!("{UNREADABLE}-{:08x}", fastrand::u32(..)))
     }
 }

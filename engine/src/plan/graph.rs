@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::Stream;
+use super::room::{EDGE_BYTES, Room, STREAM_BYTES};
 use super::spec::{
     Declaration, EVENTS_STREAM, STATUS_COLUMNS, STATUS_STREAM, Spec, is_pattern, matches_pattern,
 };
@@ -206,7 +207,11 @@ impl Graph {
 }
 
 /// Sources come first, in their own order, and every other stream comes after its inputs.
-pub fn ordered(spec: &Spec, warnings: &mut Vec<Diagnostic>) -> Result<Vec<Stream>, Diagnostic> {
+pub fn ordered(
+    spec: &Spec,
+    room: &mut Room,
+    warnings: &mut Vec<Diagnostic>,
+) -> Result<Vec<Stream>, Diagnostic> {
     let mut graph = Graph::default();
     graph.add(Stream::new(EVENTS_STREAM, StreamKind::Events), None)?;
     for source in &spec.sources {
@@ -216,6 +221,7 @@ pub fn ordered(spec: &Spec, warnings: &mut Vec<Diagnostic>) -> Result<Vec<Stream
     let mut declarations = Vec::new();
     for definition in &spec.nodes {
         for declaration in definition.declare(&earlier, warnings)? {
+            room.take(STREAM_BYTES)?;
             let mut stream = Stream::new(&declaration.name.value, declaration.kind);
             stream.definition = Some(definition.clone());
             graph.add(stream, Some(&declaration.name.place))?;
@@ -236,6 +242,7 @@ pub fn ordered(spec: &Spec, warnings: &mut Vec<Diagnostic>) -> Result<Vec<Stream
     }
     for (id, declaration) in &declarations {
         graph.edges[*id] = graph.edges_of(declaration)?;
+        room.take(EDGE_BYTES * graph.edges[*id].len())?;
     }
     graph.leave_readers_out_of_patterns();
     let mut is_measured = vec![false; graph.streams.len()];

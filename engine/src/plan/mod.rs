@@ -1,6 +1,7 @@
 //! Turns a [`Spec`] into checked streams in order of flow, each with its node's plan and its memory.
 
 mod graph;
+mod room;
 mod sinks;
 pub mod spec;
 mod stream;
@@ -11,6 +12,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 pub use self::graph::empty_pattern;
+use self::room::Room;
 use self::spec::Spec;
 pub use self::stream::{Closes, Pace, Stream, Width};
 pub use self::variables::Variables;
@@ -96,7 +98,8 @@ impl Plan {
 
     fn build(spec: &Spec, reads_file: bool) -> Result<Plan, Diagnostic> {
         let mut warnings = Vec::new();
-        let mut streams = graph::ordered(spec, &mut warnings)?;
+        let mut room = Room::new(spec.max_plan_bytes);
+        let mut streams = graph::ordered(spec, &mut room, &mut warnings)?;
         let variables = Variables::new(&spec.variables);
         for id in 0..streams.len() {
             let Some(definition) = streams[id].definition.clone() else { continue };
@@ -109,6 +112,7 @@ impl Plan {
                 warnings: &mut warnings,
             };
             stream.node = Some(definition.plan(&mut stream, planner)?);
+            room.take(stream.resident_bytes)?;
             for &input in &stream.inputs {
                 streams[input].columns.add_all(&stream.reads);
             }

@@ -42,6 +42,8 @@ pub struct Spec {
     pub sinks: Vec<SinkSpec>,
     /// For `var()`.
     pub variables: BTreeMap<String, Value>,
+    /// Planning gives up as soon as the plan takes more memory than this.
+    pub max_plan_bytes: Option<u64>,
 }
 
 /// A node as the config defines it.

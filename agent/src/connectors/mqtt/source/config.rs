@@ -15,6 +15,8 @@ use crate::link::Message;
 use crate::link::wiring::{Arrival, Source, Subscription, Topics};
 
 pub const KEYS: &[&str] = &["broker", "topic", "qos", "max_message", "retained", "topic_columns"];
+/// Each is compared with every other, and a bundle is checked while the links wait.
+const MAX_FILTERS_WITH_A_BUNDLE: usize = 2000;
 
 /// A broker's input connection.
 #[derive(Clone, Debug, PartialEq)]
@@ -71,6 +73,11 @@ impl MqttSource {
         let topics = section.need("topic")?;
         let filters = topics.nonempty_list(|item| topic::read_filter(item, &context.agent.id))?;
         let earlier: Vec<&String> = input.sources.iter().flat_map(|source| &source.filters).collect();
+        if context.is_from_bundle(topics) && earlier.len() + filters.len() > MAX_FILTERS_WITH_A_BUNDLE {
+            let message =
+                format!("with a bundle, a broker can have {MAX_FILTERS_WITH_A_BUNDLE} filters at most");
+            return Err(topics.key_place.error(message));
+        }
         for (index, filter) in filters.iter().enumerate() {
             let mut others = earlier.iter().copied().chain(&filters[..index]);
             if let Some(other) = others.find(|other| *other != filter && topic::overlap(filter, other)) {
