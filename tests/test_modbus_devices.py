@@ -185,6 +185,21 @@ def test_a_scan_prints_a_config_that_polls_what_it_found(rig, is_serial):
     assert wait_written(agent, "input_units", 1)[0]["first"] == 44
 
 
+@pytest.mark.parametrize(
+    ("unit", "setting", "flags"),
+    [(1, (19200, "even"), []), (9, (2400, "odd"), []), (9, (1200, "even"), ["--baud", "1200"])],
+)
+def test_a_scan_finds_the_speed_and_parity_of_a_line(rig, unit, setting, flags):
+    def script(request):
+        # An exception from a gateway finds no unit, and spares the test the timeouts.
+        return [request.reply() if device.line_setting() == setting else request.exception(11)]
+
+    device = ScriptedDevice(rig, "rtu", script)
+    found = tomllib.loads(weir("scan", device.url, "--units", unit, "--timeout", "10s", *flags).stdout)
+    assert (found["bus"]["scanned"]["baud"], found["bus"]["scanned"]["parity"]) == setting
+    assert found["source"]["holding_units"]["units"] == {f"unit_{unit}": unit}
+
+
 def test_a_scan_that_finds_nothing_fails(rig):
     gateway = ScriptedDevice(rig, "tcp", lambda request: [request.exception(11)])
     done = weir("scan", gateway.url, "--timeout", "10s", status=1)

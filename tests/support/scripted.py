@@ -1,10 +1,12 @@
 """Peers that misbehave on cue: a Modbus device, an MQTT broker and an HTTP server."""
 
+import fcntl
 import gzip
 import os
 import pty
 import socket
 import struct
+import termios
 import threading
 import time
 import tty
@@ -16,6 +18,9 @@ from urllib.parse import unquote
 from pymodbus.framer import FramerRTU
 
 from .rig import HOST, free_port
+
+# Linux's request for a port's settings with the baud rate as a number. Python does not name it.
+TCGETS2 = 0x802C542A
 
 
 @dataclass
@@ -56,6 +61,7 @@ class ScriptedDevice:
             ours, theirs = pty.openpty()
             tty.setraw(theirs)
             self.url = f"rtu://{os.ttyname(theirs)}"
+            self._terminal = theirs
             rig.callback(os.close, theirs)
             _in_background(self._serve, open(ours, "r+b", buffering=0))
         else:
@@ -64,6 +70,14 @@ class ScriptedDevice:
             listener = rig.enter_context(socket.create_server((HOST, port)))
             rig.callback(listener.shutdown, socket.SHUT_RDWR)
             _in_background(self._accept, listener)
+
+    def line_setting(self):
+        """The master's baud rate and parity. A pseudo-terminal drops PARENB, but keeps INPCK."""
+        termios2 = fcntl.ioctl(self._terminal, TCGETS2, bytes(44))
+        input_flags, control_flags, baud = struct.unpack("I4xI28xI", termios2)
+        if not input_flags & termios.INPCK:
+            return baud, "none"
+        return baud, "odd" if control_flags & termios.PARODD else "even"
 
     def _accept(self, listener):
         while True:
