@@ -1,5 +1,5 @@
 use super::text::text_of;
-use super::{Fault, Outcome, Scratch, time};
+use super::{Fault, Outcome, Scratch, bytes, time};
 use crate::json;
 use crate::value::{Number, Value};
 
@@ -11,15 +11,18 @@ pub enum Cast {
     Boolean,
     /// Epoch milliseconds, which every time function takes.
     Datetime,
+    /// The bytes of base64 text, in hex.
+    Bytea,
 }
 
 impl Cast {
-    pub const NAMES: [(&str, Cast); 5] = [
+    pub const NAMES: [(&str, Cast); 6] = [
         ("bigint", Cast::Bigint),
         ("float", Cast::Float),
         ("string", Cast::String),
         ("boolean", Cast::Boolean),
         ("datetime", Cast::Datetime),
+        ("bytea", Cast::Bytea),
     ];
 
     pub fn apply(self, value: &Value, scratch: &Scratch) -> Outcome {
@@ -27,6 +30,7 @@ impl Cast {
             (_, Value::Null) | (Cast::String, Value::Text(_)) => Ok(value.clone()),
             (Cast::String, _) => scratch.text(|out| write!(out, "{value}")),
             (Cast::Datetime, _) => time::instant(value).map(Value::int),
+            (Cast::Bytea, _) => bytes::from_base64(std::slice::from_ref(value), scratch),
             (Cast::Float, _) => Ok(Value::float(Cast::number(value)?.to_f64())),
             (Cast::Bigint, Value::Text(text)) if text.contains("0x") || text.contains("0X") => {
                 hexadecimal(text.trim(), value)

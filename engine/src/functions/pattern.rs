@@ -82,6 +82,11 @@ impl Pattern {
         self.compiled_bytes * (3 + self.regex.captures_len())
     }
 
+    pub(super) fn is_match(&self, text: &str) -> Outcome<bool> {
+        self.start(text)?;
+        Ok(self.regex.is_match(text))
+    }
+
     /// Pays for one pass over the text.
     fn start(&self, text: &str) -> Outcome<Allowance> {
         let mut allowance = Allowance::for_text(text);
@@ -164,9 +169,7 @@ impl PartialEq for Pattern {
 }
 
 pub fn matches(pattern: &Pattern, values: &[Value], _: &Scratch) -> Outcome {
-    let text = text_of(&values[0])?;
-    pattern.start(&text)?;
-    Ok(Value::Bool(pattern.regex.is_match(&text)))
+    pattern.is_match(&text_of(&values[0])?).map(Value::Bool)
 }
 
 pub fn first_match(pattern: &Pattern, values: &[Value], scratch: &Scratch) -> Outcome {

@@ -2,13 +2,14 @@
 
 mod parse;
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 
 use weir_core::Held;
 
 pub use self::parse::parse;
-use super::{Fault, Outcome, Scratch, convert, position};
-use crate::sql::ast::Comparison;
+use super::{Fault, Outcome, Pattern, Scratch, arithmetic, convert, position};
+use crate::sql::ast::{Arithmetic, Comparison};
 use crate::value::Value;
 use crate::value::costs::VALUE_BYTES;
 
@@ -29,21 +30,26 @@ enum Selector {
     Index(i64),
     Slice { start: Option<i64>, end: Option<i64>, stride: usize },
     All,
-    Filter(Test),
+    Filter(Term),
 }
 
-enum Test {
-    Any(Vec<Test>),
-    All(Vec<Test>),
-    Not(Box<Test>),
-    /// Holds unless the operand is missing, null or false.
-    Present(Operand),
-    Compare(Operand, Comparison, Operand),
-}
-
-enum Operand {
+/// A filter's test, or a part of one.
+enum Term {
     Literal(Value),
+    /// It stands for the first value that it finds.
     Path(Path),
+    Any(Vec<Term>),
+    All(Vec<Term>),
+    Not(Box<Term>),
+    Compare(Box<[Term; 2]>, Comparison),
+    /// Whether a text matches, or with `negated` does not.
+    Matches {
+        text: Box<Term>,
+        pattern: Box<Pattern>,
+        negated: bool,
+    },
+    /// From left to right. A list keeps a long sum from nesting.
+    Arithmetic(Box<Term>, Vec<(Arithmetic, Term)>),
 }
 
 impl Path {
@@ -142,37 +148,61 @@ impl<'a> Search<'a> {
         Ok(())
     }
 
-    fn holds(&mut self, test: &'a Test, current: &'a Value) -> Outcome<bool> {
-        self.spend(1)?;
-        Ok(match test {
-            Test::Any(tests) | Test::All(tests) => {
-                let deciding = matches!(test, Test::Any(_));
-                for test in tests {
-                    if self.holds(test, current)? == deciding {
-                        return Ok(deciding);
-                    }
-                }
-                !deciding
-            }
-            Test::Not(test) => !self.holds(test, current)?,
-            Test::Present(operand) => {
-                !matches!(self.operand(operand, current)?, None | Some(Value::Null | Value::Bool(false)))
-            }
-            Test::Compare(left, comparison, right) => {
-                let Some(left) = self.operand(left, current)? else { return Ok(false) };
-                let Some(right) = self.operand(right, current)? else { return Ok(false) };
-                self.spend(left.heap_bytes() + right.heap_bytes())?;
-                compare(left, *comparison, right)
-            }
-        })
+    /// A term holds unless it is missing, null or false.
+    fn holds(&mut self, term: &'a Term, current: &'a Value) -> Outcome<bool> {
+        Ok(!matches!(self.value(term, current)?.as_deref(), None | Some(Value::Null | Value::Bool(false))))
     }
 
-    /// A path stands for the first value that it finds.
-    fn operand(&mut self, operand: &'a Operand, current: &'a Value) -> Outcome<Option<&'a Value>> {
-        match operand {
-            Operand::Literal(value) => Ok(Some(value)),
-            Operand::Path(path) => self.first(path, current),
+    /// `None` if it is missing.
+    fn value(&mut self, term: &'a Term, current: &'a Value) -> Outcome<Option<Cow<'a, Value>>> {
+        self.spend(1)?;
+        let truth = match term {
+            Term::Literal(value) => return Ok(Some(Cow::Borrowed(value))),
+            Term::Path(path) => return Ok(self.first(path, current)?.map(Cow::Borrowed)),
+            Term::Arithmetic(first, rest) => return self.calculate(first, rest, current),
+            Term::Any(terms) => self.has_one(terms, true, current)?,
+            Term::All(terms) => !self.has_one(terms, false, current)?,
+            Term::Not(term) => !self.holds(term, current)?,
+            Term::Compare(sides, comparison) => {
+                let Some(left) = self.value(&sides[0], current)? else { return Ok(None) };
+                let Some(right) = self.value(&sides[1], current)? else { return Ok(None) };
+                self.spend(left.heap_bytes() + right.heap_bytes())?;
+                compare(&left, *comparison, &right)
+            }
+            Term::Matches { text, pattern, negated } => {
+                let value = self.value(text, current)?;
+                let Some(text) = value.as_deref().and_then(Value::as_str) else { return Ok(None) };
+                self.spend(text.len())?;
+                pattern.is_match(text)? != *negated
+            }
+        };
+        Ok(Some(Cow::Owned(Value::Bool(truth))))
+    }
+
+    fn has_one(&mut self, terms: &'a [Term], truth: bool, current: &'a Value) -> Outcome<bool> {
+        for term in terms {
+            if self.holds(term, current)? == truth {
+                return Ok(true);
+            }
         }
+        Ok(false)
+    }
+
+    /// Elements differ in shape, so what is no number, or a division by zero, fails no row. It is missing.
+    fn calculate(
+        &mut self,
+        first: &'a Term,
+        rest: &'a [(Arithmetic, Term)],
+        current: &'a Value,
+    ) -> Outcome<Option<Cow<'a, Value>>> {
+        let mut result = self.value(first, current)?;
+        for (operator, term) in rest {
+            let Some(left) = result.and_then(|value| value.as_number()) else { return Ok(None) };
+            let Some(right) = self.value(term, current)? else { return Ok(None) };
+            let outcome = arithmetic(*operator, &left.into_exact().into(), &right);
+            result = outcome.ok().filter(|value| !value.is_null()).map(Cow::Owned);
+        }
+        Ok(result)
     }
 
     fn first(&mut self, path: &'a Path, current: &'a Value) -> Outcome<Option<&'a Value>> {
@@ -208,7 +238,8 @@ fn document(values: &[Value], scratch: &Scratch) -> Outcome {
 
 /// The value at a singular path, or an array of all that any other path finds.
 pub fn query(values: &[Value], scratch: &Scratch) -> Outcome {
-    let path = parse(&values[1])?;
+    let (path, pattern_bytes) = parse(&values[1])?;
+    scratch.check_room(pattern_bytes)?;
     let root = document(values, scratch)?;
     let mut search = Search::new(&root);
     if path.is_singular() {
@@ -277,6 +308,14 @@ mod tests {
             (r#"$.pumps[? @.on || @.id == "p3"].id"#, r#"["p1","p3"]"#),
             ("$.pumps[? @.bar != 3].id", r#"["p2"]"#),
             ("$.pumps[? @.id < 5]", "[]"),
+            ("$.pumps[? @.bar*2+1 == 7].id", r#"["p1"]"#),
+            ("$.pumps[? 2 * (@.bar-1) > $.limit].id", r#"["p2"]"#),
+            ("$.pumps[? @.bar / 2 == 15e-1 || -@.bar < -29].id", r#"["p1","p2"]"#),
+            ("$.pumps[? @.bar - 2 - 1 == 30 % 2].id", r#"["p1"]"#),
+            ("$.pumps[? @.bar / 0 != 1 || @.id + 1 != 1]", "[]"),
+            ("$.pumps[? @.id =~ '[13]$'].id", r#"["p1","p3"]"#),
+            (r"$.pumps[? @.id !~ '^p\\d' || @.bar =~ '3' || @.absent !~ 'x']", "[]"),
+            ("$.pumps[? @.id !~ '1'].id", r#"["p2","p3"]"#),
         ] {
             assert_eq!(found(&Value::text(SITE), path).as_deref(), Ok(want), "{path}");
         }
@@ -289,12 +328,17 @@ mod tests {
         assert!(found(&numbers, &format!("$[{}*]", "*,".repeat(100))).unwrap_err().contains("2 MiB"));
         assert!(found(&numbers, &format!("$[?{}@]", "!".repeat(100))).unwrap_err().contains("nested"));
         assert!(found(&numbers, &format!("${}", ".a".repeat(600))).unwrap_err().contains("1024 bytes"));
+        assert!(found(&numbers, &format!("$[?{}@]", "-".repeat(100))).unwrap_err().contains("nested"));
+        let patterns = format!("$[?{}@]", "@ =~ 'a{900}' || ".repeat(9));
+        assert!(found(&numbers, &patterns).unwrap_err().contains("patterns"));
     }
 
     #[test]
     fn any_path_gives_a_value_or_names_its_place() {
         let pieces: Vec<_> =
-            "$ @ . .. [ ] [? ( ) * , : - 1 9223372036854775807 ' \\ ü pumps == < && ! ".split(' ').collect();
+            "$ @ . .. [ ] [? ( ) * , : - 1 9223372036854775807 ' \\ ü pumps == < && ! + / =~ "
+                .split(' ')
+                .collect();
         let site = json::parse(SITE).unwrap();
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {

@@ -1,9 +1,9 @@
 //! Reads a JSONPath.
 
-use super::{Operand, Path, Selector, Step, Test};
-use crate::functions::{Fault, Outcome};
+use super::{Path, Selector, Step, Term};
+use crate::functions::{Fault, Outcome, Pattern};
 use crate::json;
-use crate::sql::ast::Comparison;
+use crate::sql::ast::{Arithmetic, Comparison};
 use crate::value::Value;
 
 const MAX_BYTES: usize = 1024;
@@ -20,24 +20,30 @@ const COMPARISONS: [(&str, Comparison); 6] = [
     (">", Comparison::Greater),
 ];
 
-pub fn parse(path: &Value) -> Outcome<Path> {
+const SUMS: [(&str, Arithmetic); 2] = [("+", Arithmetic::Add), ("-", Arithmetic::Subtract)];
+const PRODUCTS: [(&str, Arithmetic); 3] =
+    [("*", Arithmetic::Multiply), ("/", Arithmetic::Divide), ("%", Arithmetic::Remainder)];
+
+/// Also gives the memory that its regular expressions take.
+pub fn parse(path: &Value) -> Outcome<(Path, usize)> {
     let text = path.need_text()?;
     if text.len() > MAX_BYTES {
         return Err(Fault::new(format_args!("a path may have {MAX_BYTES} bytes")));
     }
-    let mut reader = Reader { text, rest: text, nesting: 0 };
+    let mut reader = Reader { text, rest: text, nesting: 0, pattern_bytes: 0 };
     reader.expect("$")?;
     let steps = reader.steps()?;
     if !reader.rest.is_empty() {
         return Err(reader.unexpected("`.` or `[`"));
     }
-    Ok(Path { is_relative: false, steps })
+    Ok((Path { is_relative: false, steps }, reader.pattern_bytes))
 }
 
 struct Reader<'a> {
     text: &'a str,
     rest: &'a str,
     nesting: usize,
+    pattern_bytes: usize,
 }
 
 impl<'a> Reader<'a> {
@@ -107,7 +113,7 @@ impl<'a> Reader<'a> {
 
     fn selector(&mut self) -> Outcome<Selector> {
         if self.take("?") {
-            return self.test().map(Selector::Filter);
+            return self.nested(Self::test).map(Selector::Filter);
         }
         if let Some(key) = self.quoted()? {
             return Ok(Selector::Key(key));
@@ -146,41 +152,93 @@ impl<'a> Reader<'a> {
         Err(self.unexpected("a closing quote for the text"))
     }
 
-    fn test(&mut self) -> Outcome<Test> {
-        self.separated("||", |reader| reader.separated("&&", Self::term).map(Test::All)).map(Test::Any)
+    fn test(&mut self) -> Outcome<Term> {
+        let all = |reader: &mut Self| Ok(joined(reader.separated("&&", Self::comparison)?, Term::All));
+        Ok(joined(self.separated("||", all)?, Term::Any))
     }
 
-    fn term(&mut self) -> Outcome<Test> {
+    fn nested(&mut self, read: fn(&mut Self) -> Outcome<Term>) -> Outcome<Term> {
         if self.nesting == MAX_NESTING {
             return Err(self.unexpected("a test that is nested less deeply"));
         }
         self.nesting += 1;
-        let test = if self.take("!") {
-            Test::Not(self.term()?.into())
-        } else if self.take("(") {
-            let test = self.test()?;
-            self.expect(")")?;
-            test
-        } else {
-            let left = self.operand()?;
-            match COMPARISONS.into_iter().find(|(sign, _)| self.take(sign)) {
-                Some((_, comparison)) => Test::Compare(left, comparison, self.operand()?),
-                None => Test::Present(left),
-            }
-        };
+        let term = read(self);
         self.nesting -= 1;
-        Ok(test)
+        term
     }
 
-    fn operand(&mut self) -> Outcome<Operand> {
+    fn comparison(&mut self) -> Outcome<Term> {
+        if self.take("!") {
+            return Ok(Term::Not(self.nested(Self::comparison)?.into()));
+        }
+        let left = self.sum()?;
+        let negated = self.take("!~");
+        if negated || self.take("=~") {
+            return Ok(Term::Matches { text: left.into(), pattern: self.pattern()?.into(), negated });
+        }
+        Ok(match COMPARISONS.into_iter().find(|(sign, _)| self.take(sign)) {
+            Some((_, comparison)) => Term::Compare([left, self.sum()?].into(), comparison),
+            None => left,
+        })
+    }
+
+    fn pattern(&mut self) -> Outcome<Pattern> {
+        let text = self.quoted()?.ok_or_else(|| self.unexpected("a regular expression in quotes"))?;
+        let pattern =
+            Pattern::new(&text).map_err(|fault| self.unexpected(&format!("another pattern ({fault})")))?;
+        self.pattern_bytes += pattern.memory_bytes();
+        if self.pattern_bytes > Pattern::MAX_BYTES {
+            return Err(self.unexpected("fewer or simpler patterns"));
+        }
+        Ok(pattern)
+    }
+
+    fn sum(&mut self) -> Outcome<Term> {
+        self.chain(&SUMS, |reader| reader.chain(&PRODUCTS, Self::operand))
+    }
+
+    fn chain(&mut self, signs: &[(&str, Arithmetic)], item: fn(&mut Self) -> Outcome<Term>) -> Outcome<Term> {
+        let first = item(self)?;
+        let mut rest = Vec::new();
+        while let Some((_, operator)) = signs.iter().find(|(sign, _)| self.take(sign)) {
+            rest.push((*operator, item(self)?));
+        }
+        Ok(if rest.is_empty() { first } else { Term::Arithmetic(first.into(), rest) })
+    }
+
+    fn operand(&mut self) -> Outcome<Term> {
+        if self.take("(") {
+            let term = self.nested(Self::test)?;
+            self.expect(")")?;
+            return Ok(term);
+        }
+        if self.take("-") {
+            let negation = vec![(Arithmetic::Subtract, self.nested(Self::operand)?)];
+            return Ok(Term::Arithmetic(Term::Literal(Value::exact(0)).into(), negation));
+        }
         let is_relative = self.take("@");
         if is_relative || self.take("$") {
-            return Ok(Operand::Path(Path { is_relative, steps: self.steps()? }));
+            return Ok(Term::Path(Path { is_relative, steps: self.steps()? }));
         }
         if let Some(text) = self.quoted()? {
-            return Ok(Operand::Literal(Value::text(text)));
+            return Ok(Term::Literal(Value::text(text)));
         }
-        let word = self.take_while(|letter| letter.is_ascii_alphanumeric() || "+-.".contains(letter));
-        json::parse(word).map(Operand::Literal).map_err(|_| self.unexpected("`@`, `$` or a constant"))
+        json::parse(self.word()).map(Term::Literal).map_err(|_| self.unexpected("`@`, `$` or a constant"))
     }
+
+    /// A number, or a word such as `true`. A sign belongs to it only in an exponent.
+    fn word(&mut self) -> &'a str {
+        let start = self.rest.trim_start();
+        let word = self.take_while(|letter| letter.is_ascii_alphanumeric() || letter == '.');
+        let is_number = word.starts_with(|letter: char| letter.is_ascii_digit());
+        if is_number && word.ends_with(['e', 'E']) && (self.take("-") || self.take("+")) {
+            self.take_while(|letter| letter.is_ascii_digit());
+        }
+        &start[..start.len() - self.rest.len()]
+    }
+}
+
+/// One term stays as it is, since in parentheses it may be a number.
+fn joined(terms: Vec<Term>, join: fn(Vec<Term>) -> Term) -> Term {
+    <[Term; 1]>::try_from(terms).map_or_else(join, |[only]| only)
 }

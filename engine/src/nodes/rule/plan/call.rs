@@ -234,7 +234,7 @@ impl Scope<'_> {
         let op = match context {
             Context::Cast => {
                 let cast = constant_choice(&args[1], &Cast::NAMES)?;
-                self.stage.builds_values |= cast == Cast::String;
+                self.stage.builds_values |= matches!(cast, Cast::String | Cast::Bytea);
                 return Ok(Expr::new(Op::Cast(cast), self.all(&args[..1], place)?));
             }
             Context::Coalesce => Op::Coalesce,
