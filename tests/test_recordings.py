@@ -92,12 +92,24 @@ def test_slips_in_names_and_times_get_a_hint():
     assert (from_lines(done.stdout), done.stderr) == ([{"t": 1741680000000}], "")
 
 
+def test_a_query_gets_the_warnings_of_a_rule():
+    done = weir("query", "SELECT (raw & 32767) / 10 AS v FROM x", input='{"raw":215}')
+    assert (from_lines(done.stdout), "query:1:" in done.stderr) == ([{"v": 21}], True)
+    assert weir("query", "SELECT lead(v) OVER (PARTITION BY v) FROM x", input='{"v":1}').stderr == ""
+
+
 def test_a_date_and_a_time_in_two_columns_and_a_date_in_doubt():
     csv = "Date;Time;v\n13.03.2026;00:00:01;1\n01.04.2026;00:00:02;2\n"
     fields = ("--time-field", "Date", "--time-field", "Time")
     done = weir("query", *fields, "SELECT event_time() AS t FROM x WHERE v = 1", input=csv)
     assert from_lines(done.stdout) == [{"t": 1773360001000}]
     assert "rows with no readable time: 1" in done.stderr
+
+
+def test_a_month_whose_first_days_are_in_doubt_gets_the_hint():
+    csv = "t;v\n12.03.2026;1\n13.03.2026;2\n"
+    stderr = weir("query", "--time-field", "t", "SELECT v FROM x", input=csv).stderr
+    assert "`12.03.2026` is no time, can be read in two ways" in stderr
 
 
 @pytest.mark.parametrize(

@@ -19,3 +19,4 @@ mod tests;
 pub mod time;
 pub mod units;
 pub mod value;
+mod written_time;

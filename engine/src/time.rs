@@ -6,8 +6,8 @@ use jiff::tz::TimeZone;
 use weir_core::window::calendar::Era;
 
 use crate::diagnostic::Diagnostic;
-use crate::json;
 use crate::value::{Number, Text, Value};
+use crate::{json, written_time};
 
 /// The start of the year 9999. No time beyond it, in either direction, is usable.
 pub const MAX_TIME_MS: i64 = 253_370_764_800_000;
@@ -179,23 +179,9 @@ impl TimeFormat {
         self.resolve(civil, pieces.to_numeric_offset())
     }
 
-    /// A date that ends in its year, and then perhaps a time. `None` unless it can be read only one way.
     fn read_written(&self, text: &str) -> Option<i64> {
-        const DATES: [&str; 6] = ["%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y", "%d %B %Y", "%B %d %Y"];
-        const TIMES: [&str; 5] = ["", " %H:%M", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S%.f %p"];
-        let mut words = text.splitn(4, [' ', '.', '/', '-']);
-        let date = [words.next()?, words.next()?, words.next()?].map(|word| word.trim_end_matches(','));
-        // A year of two digits could be the day.
-        if date[2].len() != 4 {
-            return None;
-        }
-        let spaced = format!("{} {}", date.join(" "), words.next().unwrap_or(""));
-        let read = |date| {
-            TIMES.iter().find_map(|time| self.read_pattern(&format!("{date}{time}"), spaced.trim_end()))
-        };
-        let mut readings = DATES.into_iter().filter_map(read);
-        let first = readings.next()?;
-        readings.all(|other| other == first).then_some(first)
+        let (civil, offset) = written_time::read(text)?;
+        self.resolve(civil, offset)
     }
 
     fn read_pattern(&self, pattern: &str, text: &str) -> Option<i64> {
@@ -215,11 +201,26 @@ impl TimeFormat {
 
 /// A zone by its name, an offset, or `local`.
 pub fn parse_zone(zone: &str) -> Option<TimeZone> {
+    let parse = |text: &str| temporal::DateTimeParser::new().parse_time_zone(text).ok();
     match zone.to_ascii_lowercase().as_str() {
         "utc" | "z" => Some(TimeZone::UTC),
         "local" => Some(TimeZone::system()),
-        _ => temporal::DateTimeParser::new().parse_time_zone(zone).ok(),
+        lower => match offset_from_utc(lower) {
+            Some(offset) => parse(&offset),
+            None => parse(zone),
+        },
     }
+}
+
+/// `utc+1` as `+01`. People mean an hour ahead, where the rules of POSIX would give an hour behind.
+fn offset_from_utc(zone: &str) -> Option<String> {
+    let offset = zone.strip_prefix("utc").or(zone.strip_prefix("gmt"))?.trim_start();
+    let (sign, digits) = offset.split_at_checked(1).filter(|(sign, _)| matches!(*sign, "+" | "-"))?;
+    if !digits.bytes().all(|byte| byte.is_ascii_digit() || byte == b':') {
+        return None;
+    }
+    let padding = if digits.find(':').unwrap_or(digits.len()) == 1 { "0" } else { "" };
+    Some(format!("{sign}{padding}{digits}"))
 }
 
 /// [`parse_zone`] for a config, with the cause of a failure.
@@ -276,6 +277,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn an_offset_after_utc_has_its_usual_sign() {
+        for (zone, minutes) in
+            [("UTC+1", 60), ("gmt-08:00", -480), ("UTC +5:30", 330), ("GMT+0", 0), ("JST-9", 540)]
+        {
+            assert_eq!(era_at(&parse_zone(zone).unwrap(), 0).offset_ms, minutes * 60_000, "{zone}");
+        }
+        assert!(parse_zone("UTC+").is_none() && parse_zone("UTC+99").is_none());
+    }
+
+    #[test]
     fn spellings_of_one_moment() {
         let plain = TimeFormat::default;
         let with = |format| plain().with_format(format).unwrap();
@@ -293,10 +304,7 @@ mod tests {
         ] {
             assert_eq!(format.read(&json::parse(json).unwrap()), Some(1741680971420), "{json}");
         }
-        for only_one_way in ["13.03.2026", "3/13/2026 00:00", "13-Mar-2026"] {
-            assert_eq!(plain().read(&Value::text(only_one_way)), parse_iso("2026-03-13"), "{only_one_way}");
-        }
-        for unusable in ["1e30", r#""13.03.26""#, "true", r#""01/02/2024""#, "-9223372036854775808"] {
+        for unusable in ["1e30", "true", "-9223372036854775808"] {
             assert_eq!(plain().read(&json::parse(unusable).unwrap()), None, "{unusable}");
         }
         assert!(plain().with_format("%H:%M").is_err() && plain().with_zone("Mars/Base").is_err());

@@ -18,8 +18,9 @@ pub struct ColumnWatch {
     unseen: Vec<Text>,
     first_names: Option<Vec<Text>>,
     time_field: Option<TimeField>,
-    /// Whether any row has had a usable time and, if not, the first unusable one.
+    /// Whether any row has had a usable time.
     has_had_time: bool,
+    /// The first unusable time, if it came before any usable one.
     bad_time: Option<Value>,
     first_ms: Option<i64>,
 }
@@ -60,7 +61,9 @@ impl ColumnWatch {
         if let (false, Some(field)) = (self.has_had_time, &self.time_field) {
             self.first_ms = field.read(row);
             self.has_had_time = self.first_ms.is_some();
-            self.bad_time = self.bad_time.take().or_else(|| field.find(row).cloned());
+            if !self.has_had_time && self.bad_time.is_none() {
+                self.bad_time = field.find(row).cloned();
+            }
         }
     }
 
@@ -76,23 +79,19 @@ impl ColumnWatch {
         if let Some(advice) = advice {
             note(format!("warning: as milliseconds, the times fall in January 1970; {advice}"));
         }
-        match (self.time_field.filter(|_| !self.has_had_time), self.bad_time) {
-            (Some(_), Some(time)) => {
-                let time = printable(&abridged(&time.to_string(), 40));
-                note(format!(
-                    "warning: `{time}` is neither epoch milliseconds nor ISO 8601, or does not fit --time-format"
-                ));
-                note(
-                    "  help: say how it is written, as in --time-format \"%d.%m.%Y %H:%M:%S\" or --time-format epoch_s",
-                );
-            }
-            (field, _) => self.unseen.extend(
-                field
-                    .map(|field| field.name)
-                    .filter(|name| !self.unseen.contains(name))
-                    .into_iter()
-                    .collect::<Vec<_>>(),
-            ),
+        if let Some(time) = self.bad_time {
+            let time = printable(&abridged(&time.to_string(), 40));
+            note(format!(
+                "warning: `{time}` is no time, can be read in two ways, or does not fit --time-format"
+            ));
+            note(
+                "  help: say how it is written, as in --time-format \"%d.%m.%Y %H:%M:%S\" or --time-format epoch_s",
+            );
+        } else if let Some(field) = self.time_field
+            && !self.has_had_time
+            && !self.unseen.contains(&field.name)
+        {
+            self.unseen.push(field.name);
         }
         for name in self.unseen {
             let help = match closest(&name, names.iter().map(Text::as_str)) {

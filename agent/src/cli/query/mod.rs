@@ -82,6 +82,9 @@ pub fn run(args: Args) -> Result<(), Failure> {
         rule.memory_bytes = memory_bytes;
         rule.late_tolerance_ms = args.late_tolerance.as_millis() as i64;
     })?);
+    for warning in plan.warnings() {
+        note(format!("warning: {warning}"));
+    }
     if args.input.is_none() && io::stdin().is_terminal() {
         note("Reading rows from the terminal until Ctrl-D. To read a file, pass --input FILE.");
     }

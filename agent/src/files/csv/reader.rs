@@ -85,7 +85,7 @@ impl Record {
         let is_stray = self.width() == 1 && header_width > 1;
         let is_wider = self.width() > header_width;
         if is_stray || (is_wider && self.cells().skip(header_width).any(|cell| !cell.is_empty())) {
-            return Err(format!("it has {} cells, and the header has {header_width}", self.width()));
+            return Err(format!("the header has {header_width} cells, and it has {}", self.width()));
         }
         Ok(())
     }

@@ -102,7 +102,11 @@ impl RulePlan {
         for (column, span) in compiled.columns {
             planner.warn_if_absent(&column, || spec.sql.place_of(span));
         }
-        if let (Some(span), None) = (compiled.partitioned_lead, spec.max_wait_ms) {
+        // A query has no `max_wait`, and the end of its file releases every row.
+        if let Some(span) = compiled.partitioned_lead
+            && spec.max_wait_ms.is_none()
+            && !planner.reads_file
+        {
             let message =
                 "this partitioned lead() has no max_wait, so one silent partition holds back the rows of all";
             let warning = spec.sql.place_of(span).error(message);
