@@ -179,7 +179,7 @@ struct SheetReader<'a> {
     further: Vec<usize>,
     cells: Cells,
     devices: HashMap<String, Place>,
-    /// By column, the first cell with a text that is no code such as 007.
+    /// By column, the first cell with NaN, or with a text that is no code such as 007.
     first_words: BTreeMap<usize, Place>,
     list: List,
 }
@@ -257,7 +257,9 @@ impl<'a> SheetReader<'a> {
             let name = &self.header[*at].text;
             let values = || units.iter().filter_map(|listed| listed.unit.columns.get(name));
             if 2 * values().filter_map(Value::as_number).count() > values().count() {
-                context.warnings.push(place.error(format!("this is text, and most of `{name}` are numbers")));
+                context
+                    .warnings
+                    .push(place.error(format!("this is no number, and most of `{name}` are numbers")));
             }
         }
         let Some((last, others)) = units.split_last() else { return };
@@ -302,10 +304,11 @@ impl<'a> SheetReader<'a> {
                     place.error(format!("`{text}` could have a decimal mark or a thousands separator"));
                 error.help("write thousands without a separator, and a fraction with a point")
             })?;
+            let is_text = value.as_ref().is_none_or(|value| value.as_str().is_some());
+            if is_text && !text.bytes().all(|byte| byte.is_ascii_digit()) {
+                self.first_words.entry(at).or_insert_with(|| place.clone());
+            }
             if let Some(value) = value.filter(|value| !value.is_null()) {
-                if value.as_str().is_some_and(|text| !text.bytes().all(|byte| byte.is_ascii_digit())) {
-                    self.first_words.entry(at).or_insert_with(|| place.clone());
-                }
                 columns.push(self.header[at].text.as_str(), short(value, place)?);
             }
         }
