@@ -40,6 +40,7 @@ const TARGETS: &[(&str, Target)] = &[
     ("recording", recording),
     ("sql", sql),
     ("state", state),
+    ("sunspec", connectors::modbus::fuzz::sunspec),
 ];
 
 /// The target that `WEIR_FUZZ` names.
@@ -174,7 +175,7 @@ fn bundle(bytes: &[u8]) {
     LOCAL.with(|local| rollout::fuzz::bundle(bytes, local));
 }
 
-/// A config, then optionally a NUL byte and the register map `map.csv`.
+/// A config, then optionally a NUL byte and `map.csv`: a register map, a device list or a table.
 fn config(bytes: &[u8]) {
     let mut parts = bytes.splitn(2, |byte| *byte == 0);
     let text = String::from_utf8_lossy(parts.next().unwrap_or_default());
@@ -196,7 +197,9 @@ fn names_a_file_elsewhere(key: &str, value: &toml::Value) -> bool {
             names_a_file_elsewhere(if key.ends_with("_files") { key } else { inner }, value)
         }),
         toml::Value::Array(items) => items.iter().any(|item| names_a_file_elsewhere(key, item)),
-        toml::Value::String(path) => (key == "map" || key.contains("file")) && path.contains('/'),
+        toml::Value::String(path) => {
+            (matches!(key, "map" | "units") || key.contains("file")) && path.contains('/')
+        }
         _ => false,
     }
 }

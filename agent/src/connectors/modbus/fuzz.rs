@@ -1,8 +1,13 @@
-//! The fuzz target for the framing of replies.
+//! The fuzz targets for the framing of replies, and for a SunSpec device's list of models.
+
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
 
 use super::field::Table;
-use super::request::{Block, Operation, Write, WriteFunction};
-use super::{rtu, tcp};
+use super::layout::Layout;
+use super::request::{Block, Limits, Operation, Write, WriteFunction};
+use super::sunspec::{Discovery, Selection};
+use super::{Fault, rtu, tcp};
 
 /// The first four bytes choose the request, and the rest is what the device sends.
 /// No input may panic, and no reply of the wrong size may pass.
@@ -29,6 +34,47 @@ pub fn frames(bytes: &[u8]) {
             }
             Ok(tcp::Scan::Stale { length, .. }) => assert!((1..=input.len()).contains(&length)),
             Ok(tcp::Scan::Incomplete) | Err(_) => {}
+        }
+    }
+}
+
+/// A device's holding registers from address 0. Later addresses repeat them, so a list may never end.
+/// No request may be longer than a reply can hold, or pass the last address.
+pub fn sunspec(bytes: &[u8]) {
+    let words: Vec<u16> = bytes.as_chunks().0.iter().copied().map(u16::from_be_bytes).collect();
+    let check = |block: Block| {
+        assert!((1..=125).contains(&block.count), "{block}");
+        assert!(block.address.checked_add(block.count - 1).is_some(), "{block}");
+    };
+    let mut read = async |block: Block| {
+        check(block);
+        let word = |offset| words.get(usize::from(block.address + offset) % words.len().max(1)).copied();
+        (0..block.count).map(word).collect::<Option<Vec<u16>>>().ok_or(Fault::Exception(2))
+    };
+    let mut discovery = Discovery::default();
+    let outcome = pin!(discovery.run(&mut read)).poll(&mut Context::from_waker(Waker::noop()));
+    let Poll::Ready(Ok(found)) = outcome else { return };
+    let selection = Selection { patterns: vec!["*".into()], max_points: 500 };
+    let limits = Limits { registers: 125, bits: 2000, gap: 0 };
+    let layout = selection.apply(&Layout::default(), &found, &[], &limits).layout;
+    assert!(layout.columns <= selection.max_points);
+    for request in layout.requests {
+        check(request.block);
+    }
+}
+
+#[test]
+fn a_damaged_sunspec_device_is_asked_only_what_it_can_answer() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for line in include_str!("../../../../tests/cases/sunspec.jsonl").lines() {
+        let case: serde_json::Value = serde_json::from_str(line).unwrap();
+        let image = hex::decode(case["image"].as_str().unwrap()).unwrap();
+        for _ in 0..20 {
+            let mut bytes = image.clone();
+            for _ in 0..8 {
+                bytes[random.usize(4..image.len())] = random.u8(..);
+            }
+            sunspec(&bytes);
         }
     }
 }
