@@ -187,6 +187,7 @@ pub enum Context {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Derived {
     Deduplicate,
+    Delay,
     Extract,
     LastHit(Hit),
     /// The same, but it counts as an aggregate.

@@ -113,6 +113,7 @@ pub static FUNCTIONS: &[Function] = &[
     function("change_capture", 2, 4, Kind::Derived(Derived::Run(Run::ChangeCapture))),
     derived("consecutive_count", 1, Derived::Run(Run::Count)),
     derived("consecutive_start", 2, Derived::Run(Run::Start)),
+    derived("delay", 2, Derived::Delay),
     derived("row_number", 0, Derived::RowNumber),
     aggregate("count", 1, Aggregate::Count),
     aggregate("count_if", 1, Aggregate::CountIf),
@@ -336,11 +337,10 @@ pub static FUNCTIONS: &[Function] = &[
 ];
 
 /// Functions of eKuiper that weir refuses by name, each with what to use instead.
-pub const UNSUPPORTED: [(&str, &str); 6] = [
+pub const UNSUPPORTED: [(&str, &str); 5] = [
     ("compress", "weir's SQL has no compression"),
     ("decompress", "weir's SQL has no compression"),
     ("get_keyed_state", "it reads eKuiper's store; keep the values in a table"),
     ("props", "it reads eKuiper's settings; write the value into the query"),
-    ("delay", "sleeping would hold up every rule; SlidingWindow(ss, 0, n) gives a result n seconds later"),
     ("dedup_trigger", "to hold a trigger off, compare its time with last_hit_time()"),
 ];

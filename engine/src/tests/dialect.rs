@@ -198,6 +198,9 @@ fn misuse_is_refused_before_start() {
         ("SELECT lag(a) OVER (ORDER BY b) FROM s", "only for row_number()"),
         ("SELECT a FROM s GROUP BY SlidingWindow(ss, 0, 0)", "above zero"),
         ("SELECT a FROM s GROUP BY SlidingWindow(ss, 0)", "above zero"),
+        ("SELECT delay(5, sum(a)) FROM s GROUP BY CountWindow(2)", "outer query"),
+        ("SELECT lead(a), delay(5, a) FROM s", "outer query"),
+        ("SELECT delay(a, a) FROM s", "a constant"),
     ] {
         let error = plan_query(sql, None, 0, 1 << 20).err().unwrap_or_else(|| panic!("{sql} was accepted"));
         assert!(error.contains(cause) && error.contains('^'), "{sql} gave {error}");

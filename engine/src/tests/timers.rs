@@ -42,6 +42,23 @@ fn an_idle_engine_has_no_deadline_and_nothing_to_save() {
 }
 
 #[test]
+fn delay_holds_each_row_for_its_own_time_and_makes_none_late() {
+    let tables = rule("held", "SELECT delay(100, v) AS v FROM s")
+        + "max_wait = '5ms'\n"
+        + &rule("sums", "SELECT sum(v) AS v FROM held GROUP BY TumblingWindow(ms, 10)");
+    for restarts in EVERY_WAY {
+        let mut rig = Rig::config(&tables, restarts);
+        feed(&mut rig, "s", &[(1, json!({"v": 1})), (2, json!({"v": 2})), (35, json!({"v": 4}))]);
+        for (time, rows) in [(100, 0), (101, 1), (134, 2), (135, 3)] {
+            rig.wait_until(time);
+            assert_eq!(rig.timed_rows("held").len(), rows, "at {time}");
+        }
+        assert_eq!(rig.timed_rows("sums"), [(9, json!({"v": 3})), (39, json!({"v": 4}))]);
+        assert_eq!((rig.counters("sums").late, rig.counters("held").waits_expired), (0, 0));
+    }
+}
+
+#[test]
 fn waiting_for_lead_makes_no_row_late_and_max_wait_ends_it() {
     let tables = rule("ahead", "SELECT lead(v, 1, 0) AS v FROM s")
         + "max_wait = '100ms'\n"

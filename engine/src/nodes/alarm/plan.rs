@@ -71,6 +71,7 @@ impl AlarmPlan {
             return Err(too_small(&spec.name.place, spec.memory_bytes, one_key));
         }
         let surroundings = Surroundings {
+            reads_file: planner.reads_file,
             rule: &spec.name.value,
             streams: planner.streams,
             variables: planner.variables,

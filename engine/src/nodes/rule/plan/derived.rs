@@ -80,6 +80,7 @@ impl Scope<'_> {
             (Derived::Run(run), _) => self.run(run, call, expr),
             (Derived::RowNumber, _) => self.row_number(call, expr, place),
             (_, Some(over)) => Err(SqlError::new(&over.span, format!("{name}() takes no OVER"))),
+            (Derived::Delay, None) => self.delay(expr, place),
             (Derived::Extract, None) => {
                 Err(SqlError::new(&expr.span, "extract() must be a whole field of SELECT"))
             }

@@ -4,6 +4,7 @@ mod analytic;
 pub mod budget;
 pub mod calendar;
 mod call;
+mod delay;
 mod derived;
 pub mod expr;
 mod identity;
@@ -76,6 +77,7 @@ impl RulePlan {
         let statement = spec.parse()?;
         let only_input = spec.only_input.as_ref().map(|input| input.value.as_str());
         let surroundings = Surroundings {
+            reads_file: planner.reads_file,
             rule: &spec.name.value,
             streams: planner.streams,
             variables: planner.variables,
@@ -177,6 +179,7 @@ impl RulePlan {
         let mut windows = stages().flat_map(|stage| &stage.window);
         stream.has_timers = !self.event_time
             || reorders
+            || stages().any(|stage| stage.delay_ms.is_some())
             || (self.follows_wall && stream.has_window)
             || self.tuning.idle_close_ms.or(self.tuning.max_wait_ms).is_some()
             || windows.any(|window| matches!(window.shape, Shape::Width(_)));
@@ -249,7 +252,7 @@ fn summary(stages: &[Stage], mode: &str) -> String {
         parts.extend(stage.reorder.map(|_| "reorder"));
         parts.extend((!stage.joins.is_empty() || stage.pairing().is_some()).then_some("join"));
         parts.extend((!stage.analytics.is_empty()).then_some("analytic"));
-        parts.extend((!stage.leads.is_empty()).then_some("lead"));
+        parts.extend(stage.leads.first().map(|_| if stage.delay_ms.is_some() { "delay" } else { "lead" }));
         parts.extend(stage.condition.as_ref().map(|_| "filter"));
         parts.extend(stage.window.as_ref().map(|window| match window.shape {
             _ if window.calendar.as_ref().is_some_and(|calendar| calendar.hold_ms > 0) => {

@@ -22,6 +22,8 @@ pub struct Surroundings<'a> {
     pub rule: &'a str,
     pub streams: &'a [Stream],
     pub variables: &'a Variables<'a>,
+    /// Whether it is the one query of `weir query`.
+    pub reads_file: bool,
     /// For `weir query`: the stream that every name after FROM or JOIN stands for, unless it is a table's.
     pub only_input: Option<&'a str>,
 }

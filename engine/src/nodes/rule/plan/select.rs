@@ -55,6 +55,10 @@ pub fn compile(query: &ast::Query, closes: Option<Closes>, surroundings: &Surrou
         let help = "compute it in a rule before or after this one";
         scope.refuse_analytic_calls("a join of streams takes no analytic call", help)?;
     }
+    scope.refuse_shared_delay()?;
+    if surroundings.reads_file {
+        scope.stage.skip_delay();
+    }
     scope.size_collections_before_waiting();
     let span = |slot: usize| scope.slot_spans[slot].clone();
     if compiled.stages.is_empty() {

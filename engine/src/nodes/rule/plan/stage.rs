@@ -30,6 +30,8 @@ pub struct Stage {
     pub analytics: Vec<AnalyticCall>,
     pub leads: Vec<LeadCall>,
     pub lead_bytes: usize,
+    /// How long `delay()` has each row wait.
+    pub delay_ms: Option<i64>,
     /// Collections that a waiting row needs only the size of: each one's slot, and the slot for that size.
     pub sized_before_waiting: Vec<(usize, usize)>,
     pub window: Option<WindowPlan>,

@@ -313,10 +313,9 @@ impl Stage {
     }
 
     pub fn due(&self, plan: &plan::Stage, rule: &RulePlan, input_watermark: Option<i64>) -> Due {
-        let waited = self
-            .waiting
-            .as_ref()
-            .and_then(|waiting| Some(waiting.since_ms()?.saturating_add(rule.tuning.max_wait_ms?)));
+        let wait_ms = plan.delay_ms.or(rule.tuning.max_wait_ms);
+        let waited =
+            self.waiting.as_ref().and_then(|waiting| Some(waiting.since_ms()?.saturating_add(wait_ms?)));
         let window = self.window_due(plan, rule, input_watermark);
         window.unwrap_or_default().or_earlier(Due { wall_ms: None, running_ms: waited })
     }
@@ -348,8 +347,8 @@ impl Stage {
         next: &mut Downstream,
     ) {
         let (rule, moment) = (cx.rule, cx.moment);
-        if let Some(max_wait_ms) = rule.tuning.max_wait_ms {
-            self.release(plan, Some(moment.running_ms - max_wait_ms), cx, next);
+        if let Some(wait_ms) = plan.delay_ms.or(rule.tuning.max_wait_ms) {
+            self.release(plan, Some(moment.running_ms - wait_ms), cx, next);
         }
         let watermark = earlier(input_watermark, self.waiting_watermark()).unwrap_or(i64::MAX);
         let Some((clock, last_row_ms)) =

@@ -114,7 +114,9 @@ impl Waiting {
         if !self.leads.iter().all(Lead::is_ready) {
             match expired_ms {
                 Some(i64::MAX) => {}
-                Some(expired_ms) if since_ms <= expired_ms => cx.tally.waits_expired += 1,
+                Some(expired_ms) if since_ms <= expired_ms => {
+                    cx.tally.waits_expired += u64::from(plan.delay_ms.is_none());
+                }
                 _ if self.heap_bytes() > plan.lead_bytes => cx.tally.released_early += 1,
                 _ => return None,
             }
