@@ -216,7 +216,9 @@ def test_a_sunspec_recording_replays_by_its_own_ts(rig):
 
 @pytest.mark.parametrize("cell", ["n/a", "NaN"])
 def test_a_word_among_numbers_and_a_row_of_sums_get_warnings(rig, cell):
-    (rig.dir / "list.csv").write_text(f"device,unit,ct,room\na,1,40,007\nb,2,{cell},2\nc,4,5,3\nTotal,7,45,\n")
+    (rig.dir / "list.csv").write_text(
+        f"device,unit,ct,room\na,1,40,007\nb,2,{cell},2\nc,4,5,3\nTotal,7,45,\n"
+    )
     report = (
         poller(rig, "tcp://127.0.0.1:1", units="list.csv", fields=WATTS).command("check", "--json").stdout
     )

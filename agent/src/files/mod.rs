@@ -280,7 +280,7 @@ mod tests {
         );
         let rows = read(b"a,b\r\n1,2\r\n\r\n3,4,5\r\n6,\"1,234\"\r\n7,8\r\n").unwrap();
         assert!(
-            rows[1].starts_with("line 4: it has 3 cells")
+            rows[1].starts_with("line 4: the header has 2 cells, and it has 3")
                 && rows[2].starts_with("line 5:")
                 && rows[2].contains("--decimal"),
             "{rows:?}"
