@@ -23,6 +23,7 @@ from support import (
     wait_for,
     weir,
 )
+from support.browser import Browser
 from support.certificates import Authority
 from support.links import wait_counted
 
@@ -109,6 +110,22 @@ class Gateway(Agent):
 @pytest.fixture
 def office(rig):
     return Office(rig)
+
+
+def test_the_page_shows_the_bundle_in_force_and_leads_to_why_another_was_refused(rig, office):
+    gateway, address = Gateway(rig, office), f"{HOST}:{free_port()}"
+    gateway.settings["listen"] = address
+    gateway.reload_with()
+    gateway.wait_logged(address)
+    office.push(total("a"), 5, wait=True)
+    office.push(rule("r_total", "SELECT v FROM nowhere"), 6)
+    browser = Browser(rig)
+    browser.open(f"http://{address}/")
+    browser.wait_text("#gateway", "version in force5")
+    browser.wait_text("#problems a", "remote config")
+    browser.run("document.querySelector('#problems a').click()")
+    browser.wait_text("#detail .aside", "version 6: refused")
+    browser.wait_text("#detail .incident", "main.toml")
 
 
 def test_a_group_takes_one_bundle_with_its_map_its_table_and_each_gateways_variables(rig, office):

@@ -215,6 +215,16 @@ def test_views_of_long_keys_stay_under_the_ceiling(rig):
     assert_within_ceiling(agent)
 
 
+def test_the_latest_values_of_endless_wide_keys_stay_under_the_ceiling(rig):
+    address = f"{HOST}:{free_port()}"
+    messages = [{"device": f"d{n}"} | {f"\1{n}_{k}": '"' * 500 for k in range(50)} for n in range(90)]
+    agent = fed(rig, [rule("r", "SELECT * FROM sensors")], messages, listen=address)
+    with urllib.request.urlopen(f"http://{address}/api/latest?stream=sensors", timeout=60) as answer:
+        found = json.load(answer)
+    assert found["streams"]["sensors"]["forgotten"] > 0 and len(found["keys"]) == 2
+    assert_within_ceiling(agent)
+
+
 def test_the_median_of_a_full_window_stays_under_the_ceiling(rig):
     sql = "SELECT median(v) AS v FROM sensors GROUP BY CountWindow(600000)"
     agent = fed(rig, [rule("r", sql, memory="16MiB")], [[{"v": n} for n in range(10_000)]] * 60, rows=600_000)

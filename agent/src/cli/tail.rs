@@ -12,7 +12,7 @@ use crate::observe::text::counted;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A source, a rule, a rollup's target or weir_events
+    /// A source, a rule, an alarm, a rollup's target or weir_events
     stream: String,
     #[command(flatten)]
     config: ConfigPath,

@@ -34,6 +34,9 @@ pub fn write(out: &mut Vec<u8>, row: &Row) -> usize {
 
 /// Adds the columns of `earlier` that `out` lacks. Those without a time of their own get `earlier_at`.
 pub fn carry_over(out: &mut Vec<u8>, earlier: &str, earlier_at: i64) {
+    if out.len() >= MAX_CARRIED_BYTES {
+        return;
+    }
     let newer = String::from_utf8_lossy(out);
     // Most messages have the columns of the one before.
     if newer.lines().map(name).eq(earlier.lines().map(name)) {

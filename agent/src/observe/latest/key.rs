@@ -1,11 +1,14 @@
 //! Which columns tell the devices or keys of a stream apart.
 
+use std::collections::HashMap;
 use std::fmt::Write;
 
 use weir_engine::json;
 use weir_engine::plan::Plan;
 use weir_engine::report::StreamKind;
 use weir_engine::value::{Row, Text, Value};
+
+use crate::link::wiring::{Arrival, Wiring};
 
 /// The first of these that a row has names its device.
 const DEVICE_COLUMNS: &[&str] = &["device", "device_id", "deviceId", "sensor", "measurement", "name", "id"];
@@ -33,21 +36,28 @@ fn add(columns: &mut Vec<Text>, more: &[Text]) {
 }
 
 impl KeyColumns {
-    pub fn of_streams(plan: &Plan, is_polled: impl Fn(&str) -> bool) -> Vec<KeyColumns> {
+    pub fn of_streams(plan: &Plan, wiring: &Wiring) -> Vec<KeyColumns> {
+        let mut polled_devices = HashMap::new();
+        for source in &wiring.sources {
+            if let Arrival::Rows(polling) = &source.arrival {
+                polled_devices.insert(source.name(), polling.devices);
+            }
+        }
         let streams = plan.streams();
         let mut all = vec![KeyColumns::default(); streams.len()];
         for (id, stream) in streams.iter().enumerate() {
             if stream.kind == StreamKind::Events {
                 all[id].own = EVENT_COLUMNS.map(Text::new).into();
-            } else if is_polled(&stream.name) {
-                // Whatever its fields are called, a unit is one device.
+            } else if polled_devices.get(stream.name.as_str()) == Some(&1) {
+                // A field of its one device may be called `id` or `name`, and is no key.
                 all[id].own = vec![Text::new("device")];
             } else {
                 add(&mut all[id].own, &stream.keys);
                 all[id].device = DEVICE_COLUMNS;
             }
             for &input in &stream.inputs {
-                if streams[input].kind == StreamKind::Source && !is_polled(&streams[input].name) {
+                let is_polled = polled_devices.contains_key(streams[input].name.as_str());
+                if streams[input].kind == StreamKind::Source && !is_polled {
                     add(&mut all[input].borrowed, &stream.keys);
                 }
             }

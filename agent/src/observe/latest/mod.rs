@@ -109,7 +109,7 @@ impl Latest {
     pub fn configure(&mut self, plan: &Plan, wiring: &Wiring) {
         let mut old: HashMap<_, _> = self.streams.drain(..).map(|old| (old.name.clone(), old)).collect();
         let polled: HashMap<_, _> = polled_bytes(wiring).collect();
-        let keys = KeyColumns::of_streams(plan, |name| polled.contains_key(name));
+        let keys = KeyColumns::of_streams(plan, wiring);
         for (stream, key) in plan.streams().iter().zip(keys) {
             let name = stream.name.as_str();
             let is_source = stream.kind == StreamKind::Source;

@@ -17,7 +17,7 @@ function parseSubject(subject) {
 
 function routeOf(subject) {
   const { kind, name } = parseSubject(subject);
-  if (!name) return { gateway: kind };
+  if (!name || kind === "remote") return { gateway: kind };
   return { [STREAM_KINDS.includes(kind) ? "stream" : kind]: name };
 }
 
