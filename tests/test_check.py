@@ -78,6 +78,6 @@ def test_the_flash_estimate_follows_timers_columns_and_message_sizes(rig):
         estimate("SELECT avg(r0) AS a FROM m GROUP BY WINDOW(OVER 5m EVERY 1s)")["commits_per_day"] == 17280
     )
     narrow, wide = (estimate(f"SELECT {items} FROM m", 600, "1s") for items in ("r0", "*"))
-    assert wide["flash_bytes_per_day"] - narrow["flash_bytes_per_day"] > 600 * 10 * 86400
+    assert wide["flash_bytes_per_day"] - narrow["flash_bytes_per_day"] > 600 * 5 * 86400
     small, large = (estimate("SELECT * FROM sensors", flags=["--message-size", n]) for n in ("100", "8100"))
     assert large["flash_bytes_per_day"] - small["flash_bytes_per_day"] >= 8000 * 10 * 86400

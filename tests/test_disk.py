@@ -176,6 +176,44 @@ def test_an_unreadable_store_is_kept_aside_and_none_of_it_is_sent(rig, damage):
     assert plant.drain(1) == [1]
 
 
+def killed_with_commits_in_its_log(rig):
+    """Each of five rows has had a commit of its own."""
+    plant = Plant(rig, table("sink.kept", type="history", from_="sensors"))
+    for n in range(1, 6):
+        plant.flood.send([{"n": n}])
+        plant.wait_queued_or_dropped(n)
+    epoch = plant.agent.status()["epoch"]
+    plant.agent.kill()
+    assert b'{"n":5}' not in (plant.agent.state_dir / "weir.redb").read_bytes()
+    return plant, epoch
+
+
+def test_rows_that_are_only_in_the_log_are_in_the_history_of_a_killed_agent_and_are_sent(rig):
+    plant, epoch = killed_with_commits_in_its_log(rig)
+    assert len(from_lines(plant.agent.command("history", "sensors").stdout)) == 5
+    status = plant.agent.start().status()
+    assert (status["epoch"], status["store"]["notices"]) == (epoch, [])
+    assert plant.drain(5) == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: bytes(100) + data[100:], lambda data: bytes(len(data)), lambda data: data[:9000], None],
+    ids=["altered", "wiped", "truncated", "deleted"],
+)
+def test_a_store_whose_log_has_lost_commits_is_kept_aside_so_that_no_number_is_used_twice(rig, damage):
+    plant, epoch = killed_with_commits_in_its_log(rig)
+    log = plant.agent.state_dir / "weir.wal"
+    if damage:
+        log.write_bytes(damage(log.read_bytes()))
+    else:
+        log.unlink()
+    status = plant.agent.start().status()
+    assert status["epoch"] != epoch
+    assert "its log" in status["store"]["errors"][0]["message"]
+    assert log.with_name("weir.wal.damaged-1").exists() == bool(damage)
+
+
 def test_damage_that_appears_while_running_starts_a_new_store(rig):
     plant = Plant(rig)
     agent, store = plant.agent, plant.agent.state_dir / "weir.redb"
@@ -242,12 +280,13 @@ def test_another_redb_format_is_an_error_until_its_file_is_moved_and_is_not_call
     assert agent.status()["health"] == "ok"
 
 
-def test_a_store_deleted_while_running_is_put_back_and_one_deleted_while_stopped_is_noticed(rig):
+@pytest.mark.parametrize("name", ["weir.redb", "weir.wal"])
+def test_a_store_deleted_while_running_is_put_back_and_one_deleted_while_stopped_is_noticed(rig, name):
     plant = Plant(rig)
     agent, store = plant.agent, plant.agent.state_dir / "weir.redb"
     plant.flood.send(padded(range(1, 101)))
     plant.wait_queued_or_dropped(100)
-    store.unlink()
+    store.with_name(name).unlink()
     plant.flood.send(padded(range(101, 201)))
     agent.wait_logged("has been put back")
     plant.wait_queued_or_dropped(200)

@@ -16,11 +16,13 @@ def test_an_idle_agent_writes_nothing(rig):
     field.wait_subscribed("sensors/#")
     Flood(rig, field).send([{"device": "a", "t": 1}])
     agent.wait_for(lambda: sink_status(agent, "up")["sent"] == 2, "both rows to be accepted")
-    store = agent.state_dir / "weir.redb"
+
+    def last_writes():
+        return [(agent.state_dir / name).stat().st_mtime_ns for name in ("weir.redb", "weir.wal")]
 
     def is_quiet_for_twenty_intervals():
-        before = store.stat().st_mtime_ns
+        before = last_writes()
         time.sleep(2)
-        return store.stat().st_mtime_ns == before
+        return last_writes() == before
 
     agent.wait_for(is_quiet_for_twenty_intervals, "the writes to end", seconds=20)

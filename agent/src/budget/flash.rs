@@ -10,16 +10,22 @@ use weir_engine::value::columns::Columns;
 use super::traffic::{Messages, Traffic};
 use crate::config::Agent;
 use crate::link::wiring::Wiring;
-use crate::store::COMMIT_BUDGET_BYTES;
+use crate::store::{
+    COMMIT_BUDGET_BYTES, ENTRY_OVERHEAD_BYTES, LOGGED_COMMIT_BYTES, PAGE_BYTES, UNFOLDED_BYTES, WAL_BYTES,
+};
 
 /// To spare the flash, a short `max_delay` forces one commit in this time, after a first burst.
 pub const FORCED_PERIOD_MS: i64 = 1000;
 
 const DAY_S: f64 = 86_400.0;
-/// The pages that any commit rewrites.
-const COMMIT_BYTES: f64 = 22_000.0;
-/// Each queue, history and state that a commit changes.
-const LOG_BYTES: f64 = 4096.0;
+/// The pages that any fold rewrites.
+const FOLD_BYTES: f64 = 22_000.0;
+/// The keys and the head of a series that a commit changes.
+const ENTRY_BYTES: f64 = 60.0;
+/// What LZ4 leaves of a commit: between the half of plain readings, and the whole of random text.
+const COMPRESSION: f64 = 0.7;
+/// How much of a state's journal a fold finds. A small state keeps replacing its journal, and a large one does not.
+const LASTING_SHARE_OF_STATE: f64 = 0.2;
 /// Large values are rounded up to a power of two of pages.
 const PADDING: f64 = 1.3;
 /// The numbers and the stream's name on a stored row.
@@ -39,23 +45,25 @@ pub struct FlashEstimate {
 
 /// Something that commits add to: a queue, a stream's history, a state, or a broker's ids.
 #[derive(Clone, Copy, Default)]
-struct Log {
+struct Series {
     changes_a_second: f64,
     bytes_a_second: f64,
+    /// How much of it is still there at the next fold. Rows that a receiver has accepted are not.
+    lasting_share: f64,
 }
 
-impl Log {
-    fn of_rows(traffic: &Traffic) -> Log {
+impl Series {
+    fn of_rows(traffic: &Traffic) -> Series {
         let bytes_a_second = traffic.rows_a_second * (traffic.row_bytes + RECORD_BYTES);
-        Log { changes_a_second: traffic.bursts_a_second, bytes_a_second }
+        Series { changes_a_second: traffic.bursts_a_second, bytes_a_second, lasting_share: 1.0 }
     }
 }
 
 impl FlashEstimate {
     pub fn of(agent: &Agent, wiring: &Wiring, plan: &Plan, messages: Messages) -> FlashEstimate {
         let traffic = Traffic::of_streams(agent, wiring, plan, messages);
-        let mut logs = state_logs(plan, &traffic);
-        logs.extend(sink_logs(wiring, plan, &traffic));
+        let mut all = series_of_states(plan, &traffic);
+        all.extend(series_of_sinks(wiring, plan, &traffic));
         let mut rates = BTreeMap::<_, f64>::new();
         for (_, subscription) in wiring.subscriptions() {
             if let Some(window) = subscription.window {
@@ -66,10 +74,10 @@ impl FlashEstimate {
         let mut for_windows = 0f64;
         for ((_, window), rate) in rates {
             for_windows = for_windows.max(rate / f64::from(window.div_ceil(2).max(1)));
-            logs.push(Log { changes_a_second: rate, bytes_a_second: rate * ID_BYTES });
+            all.push(Series { changes_a_second: rate, bytes_a_second: rate * ID_BYTES, lasting_share: 0.0 });
         }
-        let busiest = logs.iter().map(|log| log.changes_a_second).fold(0.0, f64::max);
-        let data: f64 = logs.iter().map(|log| log.bytes_a_second).sum();
+        let busiest = all.iter().map(|series| series.changes_a_second).fold(0.0, f64::max);
+        let data: f64 = all.iter().map(|series| series.bytes_a_second).sum();
         let regular = commit_rate(busiest, agent.commit_interval)
             .max(for_windows)
             .max(data / COMMIT_BUDGET_BYTES as f64);
@@ -77,21 +85,47 @@ impl FlashEstimate {
         let most = regular.max(forced_commits(agent, wiring, plan, &traffic, |_| true));
         FlashEstimate {
             commits_a_day: (usual * DAY_S) as u64,
-            bytes_a_day: (bytes_a_second(usual, &logs) * DAY_S) as u64,
-            most_bytes_a_day: (bytes_a_second(most, &logs) * DAY_S) as u64,
+            bytes_a_day: (bytes_a_second(usual, &all) * DAY_S) as u64,
+            most_bytes_a_day: (bytes_a_second(most, &all) * DAY_S) as u64,
         }
     }
 }
 
-/// What the store writes for these commits and these logs.
-fn bytes_a_second(commits_a_second: f64, logs: &[Log]) -> f64 {
-    let of_log =
-        |log: &Log| log.changes_a_second.min(commits_a_second) * LOG_BYTES + log.bytes_a_second * PADDING;
-    commits_a_second * COMMIT_BYTES + logs.iter().map(of_log).sum::<f64>()
+/// What the store writes for these commits and these series: to its log, and to redb in folds.
+fn bytes_a_second(commits_a_second: f64, all: &[Series]) -> f64 {
+    if commits_a_second == 0.0 {
+        return 0.0;
+    }
+    let mut commit_bytes = 0.0;
+    // What a commit adds to the memory that waits for a fold.
+    let mut unfolded_bytes = 0.0;
+    for series in all {
+        let entries = (series.changes_a_second / commits_a_second).min(1.0);
+        let bytes = series.bytes_a_second / commits_a_second;
+        commit_bytes += bytes + entries * ENTRY_BYTES;
+        unfolded_bytes += series.lasting_share * (bytes + entries * ENTRY_OVERHEAD_BYTES as f64);
+    }
+    let page_bytes = PAGE_BYTES as f64;
+    // On average its last page is half full.
+    let logged_bytes = page_bytes.max(commit_bytes * COMPRESSION + page_bytes / 2.0);
+    let mut logged_a_fold = 0.0;
+    if commit_bytes <= LOGGED_COMMIT_BYTES as f64 {
+        logged_a_fold = (WAL_BYTES as f64 / logged_bytes).min(UNFOLDED_BYTES as f64 / unfolded_bytes).floor();
+    }
+    let commits_a_fold = logged_a_fold + 1.0;
+    let folds_a_second = commits_a_second / commits_a_fold;
+    let mut total = folds_a_second * (logged_a_fold * logged_bytes + FOLD_BYTES);
+    for series in all {
+        // What the fold's own commit adds reaches redb in any case.
+        let folded_share = series.lasting_share.max(1.0 / commits_a_fold);
+        total += series.changes_a_second.min(folds_a_second) * page_bytes;
+        total += series.bytes_a_second * folded_share * PADDING;
+    }
+    total
 }
 
-fn state_logs(plan: &Plan, traffic: &[Traffic]) -> Vec<Log> {
-    let mut logs = Vec::new();
+fn series_of_states(plan: &Plan, traffic: &[Traffic]) -> Vec<Series> {
+    let mut all = Vec::new();
     for (id, stream) in plan.streams().iter().enumerate() {
         if stream.identity.is_none() {
             continue;
@@ -103,32 +137,33 @@ fn state_logs(plan: &Plan, traffic: &[Traffic]) -> Vec<Log> {
             _ if stream.kind == StreamKind::Rollup => STEP_COLUMN_BYTES,
             Columns::Only(ref names) => STEP_COLUMN_BYTES * names.count() as f64,
         };
-        logs.push(Log {
+        all.push(Series {
             // Timers change a state as rows do.
             changes_a_second: input.bursts_a_second.max(traffic[id].bursts_a_second),
             bytes_a_second: input.rows_a_second * (STEP_BYTES + columns_bytes),
+            lasting_share: LASTING_SHARE_OF_STATE,
         });
     }
-    logs
+    all
 }
 
-fn sink_logs(wiring: &Wiring, plan: &Plan, traffic: &[Traffic]) -> Vec<Log> {
-    let mut logs = Vec::new();
+fn series_of_sinks(wiring: &Wiring, plan: &Plan, traffic: &[Traffic]) -> Vec<Series> {
+    let mut all = Vec::new();
     for sink in &wiring.sinks {
-        let taken = plan.sink_streams(&sink.name).iter().map(|stream| Log::of_rows(&traffic[*stream]));
+        let taken = plan.sink_streams(&sink.name).iter().map(|stream| Series::of_rows(&traffic[*stream]));
         if sink.history.is_some() {
-            logs.extend(taken);
+            all.extend(taken);
             continue;
         }
-        let mut queue = Log::default();
-        for log in taken {
+        let mut queue = Series::default();
+        for series in taken {
             // Rows are added by one commit, and released by a later one once they are accepted.
-            queue.changes_a_second = queue.changes_a_second.max(2.0 * log.changes_a_second);
-            queue.bytes_a_second += log.bytes_a_second;
+            queue.changes_a_second = queue.changes_a_second.max(2.0 * series.changes_a_second);
+            queue.bytes_a_second += series.bytes_a_second;
         }
-        logs.push(queue);
+        all.push(queue);
     }
-    logs
+    all
 }
 
 /// The commits a second that sinks with a short `max_delay` force, for the streams that `flow`.

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-use redb::ReadableDatabase;
 use weir_engine::diagnostic::Diagnostic;
 use weir_engine::units::parse_duration;
 use weir_engine::value::columns::Columns;
@@ -19,7 +18,7 @@ use crate::files::csv;
 use crate::observe::control::{Client, FindError};
 use crate::rollout;
 use crate::setup::milliseconds;
-use crate::store::{self, Committed, HistoryPage, HistoryQuery, StateDir};
+use crate::store::{self, HistoryPage, HistoryQuery, StateDir, Stopped};
 
 /// A spreadsheet takes no more.
 const MAX_CSV_COLUMNS: usize = 16_384;
@@ -113,7 +112,7 @@ fn columns(archive: &mut Archive, query: &mut HistoryQuery) -> Result<Vec<Text>,
     Ok(names.into_iter().map(|(name, _)| name).collect())
 }
 
-type Database = Mutex<Option<Box<dyn ReadableDatabase + Send>>>;
+type Database = Mutex<Option<Stopped>>;
 
 /// The history, from the agent while it runs and from its store while it does not.
 struct Archive {
@@ -187,9 +186,9 @@ impl Archive {
         let database = match slot.take() {
             Some(database) => database,
             None if StateDir::is_locked(&self.state_dir) => return Err(store::Error::Busy),
-            None => StateDir::open_to_read(&self.state_dir)?,
+            None => Stopped::open(&self.state_dir)?,
         };
-        query.page(&Committed::of(&**slot.insert(database))?)
+        slot.insert(database).history(query)
     }
 }
 

@@ -170,7 +170,7 @@ impl Pipeline {
 
     pub fn history(&self, query: &HistoryQuery) -> Result<HistoryPage, String> {
         let store = self.readable_store().ok_or("the agent cannot open its store; see `weir status`")?;
-        store.committed().and_then(|committed| query.page(&committed)).map_err(|error| error.to_string())
+        store.history(query).map_err(|error| error.to_string())
     }
 
     /// Takes one input, as of its arrival. Call [`Pipeline::turn`] after each batch of them.
@@ -368,6 +368,9 @@ impl Pipeline {
     /// A clean stop. It closes no window.
     pub fn close(mut self) -> Result<(), String> {
         self.commit_all();
+        if let Some(Err(error)) = self.out.store.take().map(Store::close) {
+            tracing::warn!("store: its log stays until the next start, and nothing is lost: {error}");
+        }
         self.failure
             .incident
             .map_or(Ok(()), |incident| Err(format!("the last commit failed: {}", incident.message)))

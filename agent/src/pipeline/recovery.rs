@@ -8,7 +8,7 @@ use super::Pipeline;
 use super::saved::{self, Finding};
 use crate::observe::snapshot::Incident;
 use crate::observe::text::counted;
-use crate::store::{Error, Store};
+use crate::store::{Error, ROLLED_BACK, Store};
 
 const LONGEST_PAUSE_MS: i64 = 20_000;
 /// So much more free space than at a failure means that somebody has made room.
@@ -76,7 +76,10 @@ impl Pipeline {
         for message in opened.notices {
             self.notify(message);
         }
-        let mut store = Store::new(opened.database, self.disk.clone(), &self.setup.arrangement())?;
+        let mut store = Store::new(opened.files, self.disk.clone(), &self.setup.arrangement())?;
+        if store.is_rolled_back() {
+            self.notify(ROLLED_BACK.into());
+        }
         if self.failure.full_at_bytes.is_some() {
             self.free_pages(&mut store)?;
         }

@@ -1,5 +1,6 @@
 //! Where the store lives: the state directory, with its lock and its reserve of free space.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Seek};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
@@ -8,34 +9,46 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use redb::backends::FileBackend;
-use redb::{Database, DatabaseError, ReadableDatabase};
+use redb::backends::{FileBackend, InMemoryBackend};
+use redb::{Database, DatabaseError, ReadableDatabase, StorageBackend};
 
-use super::Error;
+use super::committed::Committed;
 use super::overlay::Overlay;
+use super::{Error, HistoryPage, HistoryQuery};
 
-pub const CACHE_BYTES: usize = 512 << 10;
+pub const CACHE_BYTES: usize = 256 << 10;
+/// Room for 128 small commits, which is ten minutes at the default interval.
+pub const WAL_BYTES: u64 = 512 << 10;
+
+pub const ROLLED_BACK: &str = "the last commit was not whole, and was rolled back. If a power cut interrupted \
+    it, nothing is lost. If the disk damaged it, its rows are gone and their sequence numbers are used again";
 
 const STORE_FILE: &str = "weir.redb";
+const WAL_FILE: &str = "weir.wal";
 const RESERVE_FILE: &str = "reserve";
 /// Deleting rows needs room too, so this much is held back for a full disk.
 const RESERVE_BYTES: u64 = 1 << 20;
 /// How the names of the files begin that are kept because they cannot be read.
 const KEPT_FILES: [&str; 4] = ["weir.redb.damaged-", "weir.redb.newer-", "weir.redb.older-", "unreadable-"];
 
-/// An open database, and what a user should know about how it was found.
-pub struct Opened {
+pub struct Files {
     pub database: Database,
+    pub wal: Box<dyn StorageBackend>,
+}
+
+/// A store's files, and what a user should know about how they were found.
+pub struct Opened {
+    pub files: Files,
     pub notices: Vec<String>,
 }
 
 /// What the store needs of the file system. The crash simulation supplies one that fails.
 pub trait Disk: Send + Sync {
-    /// Opens the database, or creates it.
+    /// Opens the store, or creates it.
     fn open(&self) -> Result<Opened, Error>;
-    /// Opens the database in a way that needs no room on the disk. What is written to it is not kept.
-    fn open_view(&self) -> Result<Database, Error>;
-    /// False once the file that was opened has lost its name, so that a restart would not find it.
+    /// Opens the store in a way that needs no room on the disk. It must not be given a commit.
+    fn open_view(&self) -> Result<Files, Error>;
+    /// False once a file that was opened has lost its name, so that a restart would not find it.
     fn is_in_place(&self) -> bool;
     /// Keeps an unreadable store under another name, and says which.
     fn set_aside(&self, label: &str) -> io::Result<String>;
@@ -46,6 +59,8 @@ pub trait Disk: Send + Sync {
     fn available_bytes(&self) -> u64;
     /// The space that the store takes.
     fn used_bytes(&self) -> u64;
+    /// The size to give the write-ahead log.
+    fn wal_bytes(&self) -> u64;
     /// Makes the reserve if there is room for it, or gives it up.
     fn hold_reserve(&self, hold: bool);
 }
@@ -60,6 +75,7 @@ pub fn builder() -> redb::Builder {
 /// Runs `open`, and notes whether redb had to go back to the commit before the last.
 pub fn open_and_repair(
     open: impl FnOnce(&redb::Builder) -> Result<Database, DatabaseError>,
+    wal: Box<dyn StorageBackend>,
 ) -> Result<Opened, Error> {
     // redb reports this point of a repair only when the last commit has failed its checksums.
     const ROLLING_BACK: f64 = 0.3;
@@ -70,13 +86,57 @@ pub fn open_and_repair(
     }))?;
     let mut notices = Vec::new();
     if rolled_back.load(Ordering::Relaxed) {
-        notices.push(
-            "the last commit was not whole, and was rolled back. If a power cut interrupted it, nothing is \
-             lost. If the disk damaged it, its rows are gone and their sequence numbers are used again"
-                .into(),
-        );
+        notices.push(ROLLED_BACK.into());
     }
-    Ok(Opened { database, notices })
+    Ok(Opened { files: Files { database, wal }, notices })
+}
+
+/// A stopped agent's store, open to be read.
+pub struct Stopped {
+    // Before the database, so that it is dropped first.
+    committed: Committed,
+    _database: Box<dyn ReadableDatabase + Send>,
+}
+
+impl Stopped {
+    /// Writes nothing.
+    pub fn open(state_dir: &Path) -> Result<Stopped, Error> {
+        let path = state_dir.join(STORE_FILE);
+        let database: Box<dyn ReadableDatabase + Send> = match builder().open_read_only(&path) {
+            // The repair stays in memory, so that the agent finds the crash itself and reports what it cost.
+            Err(DatabaseError::RepairAborted) => Box::new(view_of(File::open(path)?)?),
+            database => Box::new(database?),
+        };
+        let wal = match File::open(state_dir.join(WAL_FILE)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            file => Some(file?),
+        };
+        let (committed, _) = Committed::open(&*database, wal_or_empty(wal))?;
+        Ok(Stopped { committed, _database: database })
+    }
+
+    pub fn history(&self, query: &HistoryQuery) -> Result<HistoryPage, Error> {
+        query.page(&self.committed)
+    }
+}
+
+fn view_of(file: File) -> Result<Database, Error> {
+    Ok(builder().create_with_backend(Overlay::new(FileBackend::new(file))?)?)
+}
+
+/// A store that was closed, or is of format 1, needs no log.
+fn wal_or_empty(file: Option<File>) -> Box<dyn StorageBackend> {
+    match file {
+        Some(file) => Box::new(FileBackend::new(file)),
+        None => Box::new(InMemoryBackend::new()),
+    }
+}
+
+/// A file of the store that has been opened. While it is held, deleting it loses nothing.
+struct Held {
+    file: File,
+    device: u64,
+    inode: u64,
 }
 
 /// A state directory that no other agent uses.
@@ -84,8 +144,8 @@ pub struct StateDir {
     path: PathBuf,
     /// Holds the lock, also while the store is closed after a failure.
     directory: File,
-    /// The store's file, once it has been opened. While this is held, deleting it loses nothing.
-    held: Mutex<Option<File>>,
+    /// By name.
+    held: Mutex<BTreeMap<&'static str, Held>>,
 }
 
 impl StateDir {
@@ -112,20 +172,29 @@ impl StateDir {
         File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
-    /// Opens a stopped agent's store. It is written to only if it needs repair after a crash.
-    pub fn open_to_read(path: &Path) -> Result<Box<dyn ReadableDatabase + Send>, Error> {
-        match builder().open_read_only(path.join(STORE_FILE)) {
-            Err(DatabaseError::RepairAborted) => {
-                // The repair stays in memory, so that the agent finds the crash itself and reports what it cost.
-                let file = FileBackend::new(File::open(path.join(STORE_FILE))?);
-                Ok(Box::new(builder().create_with_backend(Overlay::new(file)?)?))
-            }
-            database => Ok(Box::new(database?)),
-        }
+    fn held(&self) -> MutexGuard<'_, BTreeMap<&'static str, Held>> {
+        self.held.lock().expect("a panic ends the process")
     }
 
-    fn held(&self) -> MutexGuard<'_, Option<File>> {
-        self.held.lock().expect("a panic ends the process")
+    /// Opens a file of the store, and keeps it open.
+    fn hold(&self, name: &'static str) -> io::Result<File> {
+        let file = File::options().read(true).write(true).open(self.path.join(name))?;
+        let metadata = file.metadata()?;
+        self.held()
+            .insert(name, Held { file: file.try_clone()?, device: metadata.dev(), inode: metadata.ino() });
+        Ok(file)
+    }
+
+    fn copy_of_held(&self, name: &str) -> io::Result<Option<File>> {
+        self.held().get(name).map(|held| held.file.try_clone()).transpose()
+    }
+
+    /// Whether a file that is held has lost its name.
+    fn is_deleted(&self, name: &str) -> bool {
+        self.held().get(name).is_some_and(|held| match fs::metadata(self.path.join(name)) {
+            Ok(named) => named.dev() != held.device || named.ino() != held.inode,
+            Err(error) => error.kind() == io::ErrorKind::NotFound,
+        })
     }
 
     /// Makes a file that gets its name only once it is whole, so an empty or headless store is always damage.
@@ -140,15 +209,15 @@ impl StateDir {
         Ok(filled)
     }
 
-    /// Copies the deleted store from the file that is still held.
-    fn put_back(&self) -> io::Result<()> {
-        if self.path.join(STORE_FILE).try_exists()? {
+    /// Copies a deleted file from the one that is still held.
+    fn put_back(&self, name: &'static str) -> io::Result<()> {
+        if self.path.join(name).try_exists()? {
             return Err(io::Error::other("another file has its name; restart weir to use that one"));
         }
-        let held = self.held();
-        let mut deleted = held.as_ref().expect("only a store that was opened can be out of place");
+        let mut deleted = self.copy_of_held(name)?.expect("only a file that is held can be out of place");
         deleted.rewind()?;
-        self.create(STORE_FILE, |mut file| io::copy(&mut deleted, &mut file)).map(drop)
+        self.create(name, |mut file| io::copy(&mut deleted, &mut file))?;
+        self.hold(name).map(drop)
     }
 
     fn write_reserve(&self, path: &Path) -> io::Result<()> {
@@ -163,48 +232,61 @@ impl StateDir {
 impl Disk for StateDir {
     fn open(&self) -> Result<Opened, Error> {
         let path = self.path.join(STORE_FILE);
-        let mut notice = None;
-        if !self.is_in_place() {
-            self.put_back().map_err(Error::Deleted)?;
-            notice =
-                Some(format!("{} was deleted while in use, and has been put back whole", path.display()));
-        } else if !path.try_exists()? {
+        let mut notices = Vec::new();
+        // The log first: after a crash between the two, a store without its log would count as damaged.
+        for name in [WAL_FILE, STORE_FILE] {
+            if self.is_deleted(name) {
+                self.put_back(name).map_err(Error::Deleted)?;
+                let path = self.path.join(name);
+                notices.push(format!(
+                    "{} was deleted while in use, and has been put back whole",
+                    path.display()
+                ));
+            }
+        }
+        if !path.try_exists()? {
             if self.path.join(RESERVE_FILE).exists() {
                 let what = "so a new one begins, with a new epoch, no state and no queued rows";
-                notice = Some(format!("{} was deleted, {what}", path.display()));
+                notices.push(format!("{} was deleted, {what}", path.display()));
             }
             self.create(STORE_FILE, |file| match builder().create_with_backend(FileBackend::new(file)) {
                 Err(DatabaseError::Storage(redb::StorageError::Io(error))) => Err(error),
                 other => other.map_err(io::Error::other),
             })?;
         }
-        *self.held() = Some(File::open(&path)?);
-        let mut opened = open_and_repair(|builder| builder.open(path))?;
-        opened.notices.extend(notice);
+        self.hold(STORE_FILE)?;
+        if !self.path.join(WAL_FILE).try_exists()? {
+            self.create(WAL_FILE, |_| Ok(()))?;
+        }
+        let wal = Box::new(FileBackend::new(self.hold(WAL_FILE)?));
+        let mut opened = open_and_repair(|builder| builder.open(path), wal)?;
+        opened.notices.extend(notices);
         Ok(opened)
     }
 
-    fn open_view(&self) -> Result<Database, Error> {
-        let file = self.held().as_ref().ok_or(io::Error::from(io::ErrorKind::NotFound))?.try_clone()?;
-        Ok(builder().create_with_backend(Overlay::new(FileBackend::new(file))?)?)
+    fn open_view(&self) -> Result<Files, Error> {
+        let file = self.copy_of_held(STORE_FILE)?.ok_or(io::Error::from(io::ErrorKind::NotFound))?;
+        Ok(Files { database: view_of(file)?, wal: wal_or_empty(self.copy_of_held(WAL_FILE)?) })
     }
 
     fn is_in_place(&self) -> bool {
-        let Some(Ok(held)) = self.held().as_ref().map(File::metadata) else { return true };
-        match fs::metadata(self.path.join(STORE_FILE)) {
-            Ok(named) => named.dev() == held.dev() && named.ino() == held.ino(),
-            Err(error) => error.kind() != io::ErrorKind::NotFound,
-        }
+        !self.is_deleted(STORE_FILE) && !self.is_deleted(WAL_FILE)
     }
 
     fn set_aside(&self, label: &str) -> io::Result<String> {
-        let mut paths = (1u32..).map(|number| self.path.join(format!("{STORE_FILE}.{label}-{number}")));
-        let path = paths.find(|path| !path.exists()).ok_or(io::ErrorKind::AlreadyExists)?;
+        let kept_as = |name: &str, number: u32| self.path.join(format!("{name}.{label}-{number}"));
+        let number = (1..).find(|number| !kept_as(STORE_FILE, *number).exists());
+        let number = number.ok_or(io::ErrorKind::AlreadyExists)?;
         // A reserve with no store beside it is the sign that somebody has deleted the store.
         self.hold_reserve(false);
-        fs::rename(self.path.join(STORE_FILE), &path)?;
-        *self.held() = None;
-        Ok(path.display().to_string())
+        // The log first, or after a crash between the two a new store would write over it.
+        if fs::metadata(self.path.join(WAL_FILE)).is_ok_and(|wal| wal.len() > 0) {
+            fs::rename(self.path.join(WAL_FILE), kept_as(WAL_FILE, number))?;
+        }
+        self.held().remove(WAL_FILE);
+        fs::rename(self.path.join(STORE_FILE), kept_as(STORE_FILE, number))?;
+        self.held().remove(STORE_FILE);
+        Ok(kept_as(STORE_FILE, number).display().to_string())
     }
 
     fn keep_state(&self, name: &str, content: &[u8]) -> io::Result<String> {
@@ -232,6 +314,10 @@ impl Disk for StateDir {
 
     fn used_bytes(&self) -> u64 {
         fs::metadata(self.path.join(STORE_FILE)).map_or(0, |file| file.len().min(file.blocks() * 512))
+    }
+
+    fn wal_bytes(&self) -> u64 {
+        WAL_BYTES
     }
 
     fn hold_reserve(&self, hold: bool) {

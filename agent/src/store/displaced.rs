@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use weir_engine::time::Now;
 use weir_engine::units::MIB;
 
-use super::table::{Key, KeyKind};
-use super::{Error, Store, journal};
+use super::entry::{Key, KeyKind};
+use super::{Error, Store};
 
 const KEPT_MS: i64 = 7 * 86_400_000;
 /// Past this the oldest goes. What the latest edit displaced stays, whatever its size.
@@ -24,7 +24,7 @@ impl Store {
     pub fn displace(&mut self, mut unused: BTreeMap<String, u64>) -> Result<Vec<String>, Error> {
         self.displaced.clear();
         let mut returned = Vec::new();
-        self.table.committed()?.each(KeyKind::Displaced, |entry| {
+        self.table.committed().each(KeyKind::Displaced, |entry| {
             match unused.remove_entry(entry.name) {
                 Some((owner, bytes)) => {
                     self.displaced.push(Displaced { owner, bytes, since_ms: entry.decode()? })
@@ -34,7 +34,7 @@ impl Store {
             Ok(())
         })?;
         for owner in returned {
-            self.table.remove(Key(KeyKind::Displaced, &owner, 0))?;
+            self.table.remove_series(KeyKind::Displaced, &owner)?;
         }
         self.displaced.sort_by_key(|state| state.since_ms.unwrap_or(i64::MAX));
         let mut bytes =
@@ -74,8 +74,8 @@ impl Store {
     /// Gives the bytes that it had.
     fn delete_displaced(&mut self, index: usize) -> Result<u64, Error> {
         let state = self.displaced.remove(index);
-        journal::clear(&mut self.table, KeyKind::State, &state.owner)?;
-        self.table.remove(Key(KeyKind::Displaced, &state.owner, 0))?;
+        self.table.remove_series(KeyKind::State, &state.owner)?;
+        self.table.remove_series(KeyKind::Displaced, &state.owner)?;
         Ok(state.bytes)
     }
 }

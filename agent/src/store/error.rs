@@ -76,6 +76,12 @@ impl From<redb::Error> for Error {
     }
 }
 
+impl From<redb::BackendError> for Error {
+    fn from(error: redb::BackendError) -> Self {
+        redb::StorageError::from(error).into()
+    }
+}
+
 macro_rules! through_redb_error {
     ($($name:ident),*) => {$(
         impl From<redb::$name> for Error {

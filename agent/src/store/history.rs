@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use weir_engine::time::Now;
 
 use super::Error;
-use super::table::{CHUNK_BYTES, Committed, Key, KeyKind, KeyValues, disk_bytes};
+use super::committed::Committed;
+use super::entry::{CHUNK_BYTES, Key, KeyKind, disk_bytes};
+use super::table::KeyValues;
 use crate::record::{Record, Records};
 
 const BLOCK_BYTES: u64 = 256 << 10;
@@ -190,10 +192,8 @@ impl Log {
     ) -> Result<Option<u64>, Error> {
         let first = table.first(KeyKind::HistoryBlock, &self.stream, |entry| entry.decode::<Block>())?;
         let Some(block) = first.filter(is_chosen) else { return Ok(None) };
-        for chunk in block.first_chunk..block.end_chunk {
-            table.remove(Key(KeyKind::HistoryChunk, &self.stream, chunk))?;
-        }
-        table.remove(Key(KeyKind::HistoryBlock, &self.stream, block.end_chunk))?;
+        table.remove_through(Key(KeyKind::HistoryChunk, &self.stream, block.end_chunk - 1))?;
+        table.remove_through(Key(KeyKind::HistoryBlock, &self.stream, block.end_chunk))?;
         self.head.bytes = self.head.bytes.saturating_sub(block.bytes);
         self.head.rows = self.head.rows.saturating_sub(block.rows);
         Ok(Some(block.rows))
@@ -229,7 +229,7 @@ pub struct HistoryPage {
 }
 
 impl HistoryQuery {
-    pub fn page(&self, store: &Committed) -> Result<HistoryPage, Error> {
+    pub(super) fn page(&self, store: &Committed) -> Result<HistoryPage, Error> {
         match store.get(Key(KeyKind::HistoryHead, &self.stream, 0))? {
             Some(head) => self.search(store, head),
             None => Ok(HistoryPage::default()),

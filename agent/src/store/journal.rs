@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::Error;
-use super::table::{CHUNK_BYTES, Committed, Key, KeyKind, KeyValues};
+use super::committed::Committed;
+use super::entry::{CHUNK_BYTES, Key, KeyKind};
+use super::table::KeyValues;
 
 /// A record is cut into chunks. The low bit of a chunk's number marks the record's last.
 const LAST: u64 = 1;
@@ -19,13 +21,6 @@ pub fn append(table: &mut KeyValues, kind: KeyKind, owner: &str, mut record: &[u
         record = rest;
         number += 2;
     }
-}
-
-pub fn clear(table: &mut KeyValues, kind: KeyKind, owner: &str) -> Result<(), Error> {
-    while let Some(number) = table.first(kind, owner, |entry| Ok(entry.number))? {
-        table.remove(Key(kind, owner, number))?;
-    }
-    Ok(())
 }
 
 /// Every owner of records of a kind, with their bytes.

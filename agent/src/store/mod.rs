@@ -3,8 +3,11 @@
 //! Everything that happens between two calls of [`Store::commit`] becomes durable at once or not at
 //! all. After any error the store must be dropped and opened again, which returns to the last commit.
 
+mod changes;
+mod committed;
 mod disk;
 mod displaced;
+mod entry;
 mod error;
 mod history;
 mod journal;
@@ -16,6 +19,9 @@ mod table;
 pub mod test_disk;
 #[cfg(test)]
 pub mod tests;
+mod wal;
+#[cfg(test)]
+mod wal_tests;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -23,16 +29,20 @@ use std::sync::Arc;
 
 use weir_engine::time::Now;
 
-pub use self::disk::{Disk, StateDir};
+pub use self::changes::ENTRY_OVERHEAD_BYTES;
+use self::disk::Files;
+pub use self::disk::{Disk, ROLLED_BACK, StateDir, Stopped, WAL_BYTES};
 use self::displaced::Displaced;
+use self::entry::{CHUNK_BYTES, FORMAT, Key, KeyKind};
 pub use self::error::Error;
 use self::history::Log;
 pub use self::history::{HistoryPage, HistoryQuery, Retention};
 use self::outbox::Queue;
 pub use self::quota::COMMIT_BUDGET_BYTES;
 use self::quota::Quota;
-pub use self::table::Committed;
-use self::table::{CHUNK_BYTES, FORMAT, Key, KeyKind, KeyValues};
+use self::table::KeyValues;
+pub use self::table::{LOGGED_COMMIT_BYTES, UNFOLDED_BYTES};
+pub use self::wal::PAGE_BYTES;
 use crate::link::Chunk;
 use crate::record::{Record, Records};
 
@@ -40,7 +50,7 @@ use crate::record::{Record, Records};
 const STAGED_BYTES: usize = 128 << 10;
 
 /// What the store holds in memory, apart from copies of the largest row or state record.
-pub const MEMORY_BYTES: usize = 2 * disk::CACHE_BYTES + 2 * STAGED_BYTES;
+pub const MEMORY_BYTES: usize = 2 * disk::CACHE_BYTES + 2 * STAGED_BYTES + table::MEMORY_BYTES;
 
 /// Where each stream's rows go.
 #[derive(Clone, Debug, Default)]
@@ -123,25 +133,20 @@ pub struct Store {
 }
 
 impl Store {
-    /// Takes a database that `disk` has opened.
-    pub fn new(
-        database: redb::Database,
-        disk: Arc<dyn Disk>,
-        arrangement: &Arrangement,
-    ) -> Result<Store, Error> {
-        let mut table = KeyValues::new(database);
-        let stored = table.committed()?;
+    /// Takes the files that `disk` has opened.
+    pub fn new(files: Files, disk: Arc<dyn Disk>, arrangement: &Arrangement) -> Result<Store, Error> {
+        let mut table = KeyValues::open(files)?;
+        let stored = table.committed();
         let epoch_key = Key(KeyKind::Epoch, "", 0);
         let found = stored.find(epoch_key, |entry| Ok(Some((entry.format, entry.decode()?))))?;
-        let queues = Queue::load_all(&stored)?;
-        let logs = Log::load_all(&stored)?;
-        drop(stored);
+        let queues = Queue::load_all(stored)?;
+        let logs = Log::load_all(stored)?;
         // It fits a signed 32-bit column at the receiver.
         let (format, epoch) = found.unwrap_or_else(|| (0, fastrand::u32(1..1 << 31)));
         if format < FORMAT {
             // Every version reads the epoch first, so this is what makes an older one refuse the store.
             table.set(epoch_key, &epoch)?;
-            table.commit()?;
+            table.fold(table.wal_bytes())?;
         }
         let mut store = Store {
             table,
@@ -175,9 +180,8 @@ impl Store {
         (self.sinks, self.quota.outbox_bytes) = (arrangement.sinks.len(), arrangement.outbox_bytes);
         self.logs.iter_mut().for_each(|log| log.retention = None);
         self.streams.clear();
-        let stored = self.table.committed()?;
         for route in &arrangement.streams {
-            let seq = stored.get(Key(KeyKind::Sequence, &route.stream, 0))?.unwrap_or(0);
+            let seq = self.table.committed().get(Key(KeyKind::Sequence, &route.stream, 0))?.unwrap_or(0);
             let log = route.history.map(|retention| self.keep_history(&route.stream, retention));
             self.streams.push(Stream { route: route.clone(), log, seq, stored_seq: seq });
         }
@@ -200,6 +204,11 @@ impl Store {
     /// Whether it had never been opened before.
     pub fn is_new(&self) -> bool {
         self.is_new
+    }
+
+    /// Whether its log ended in a commit that was not whole. Ask before the first commit.
+    pub fn is_rolled_back(&self) -> bool {
+        self.table.committed().is_rolled_back
     }
 
     /// Numbers a row and queues it for each of its sinks.
@@ -248,12 +257,12 @@ impl Store {
     }
 
     pub fn forget(&mut self, state: StateKind, owner: &str) -> Result<(), Error> {
-        journal::clear(&mut self.table, state.kind(), owner)
+        self.table.remove_series(state.kind(), owner)
     }
 
     /// Who has committed records, and how many bytes of them.
     pub fn owners(&self, state: StateKind) -> Result<BTreeMap<String, u64>, Error> {
-        journal::owners(&self.table.committed()?, state.kind())
+        journal::owners(self.table.committed(), state.kind())
     }
 
     /// Visits an owner's committed records in the order they were saved, until `visit` fails.
@@ -263,7 +272,7 @@ impl Store {
         owner: &str,
         visit: impl FnMut(&[u8]) -> Result<(), E>,
     ) -> Result<Result<(), E>, Error> {
-        journal::read(&self.table.committed()?, state.kind(), owner, visit)
+        journal::read(self.table.committed(), state.kind(), owner, visit)
     }
 
     /// Makes everything so far durable. If nothing changed, it writes nothing and gives false.
@@ -275,12 +284,20 @@ impl Store {
         }
         self.queues.iter_mut().try_for_each(|queue| queue.write_head(&mut self.table))?;
         self.logs.iter_mut().try_for_each(|log| log.write_head(&mut self.table))?;
-        let wrote = self.table.commit()?;
+        let wrote = self.table.has_changes();
+        if wrote {
+            self.log_or_fold()?;
+        }
         self.queues.iter_mut().for_each(Queue::mark_committed);
         self.record.clear();
         self.record.shrink_to(CHUNK_BYTES);
         self.measure_room();
         Ok(wrote)
+    }
+
+    /// Leaves the whole store in redb's file, for a backup or another version. Call it straight after a commit.
+    pub fn close(mut self) -> Result<(), Error> {
+        if self.table.wal_bytes() > 0 { self.table.fold(0) } else { Ok(()) }
     }
 
     fn flush(&mut self) -> Result<(), Error> {
@@ -318,7 +335,7 @@ impl Store {
 
     /// The first committed rows of a sink at or after `position`.
     pub fn read(&self, sink: usize, position: u64) -> Result<Option<Chunk>, Error> {
-        self.queues[sink].read(&self.table.committed()?, position)
+        self.queues[sink].read(self.table.committed(), position)
     }
 
     /// The time of the first committed row of a sink at or after `position`.
@@ -340,7 +357,7 @@ impl Store {
         logs.fold((0, 0), |(rows, bytes), log| (rows + log.rows(), bytes + log.bytes()))
     }
 
-    pub fn committed(&self) -> Result<Committed, Error> {
-        self.table.committed()
+    pub fn history(&self, query: &HistoryQuery) -> Result<HistoryPage, Error> {
+        query.page(self.table.committed())
     }
 }

@@ -5,7 +5,9 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
-use super::table::{CHUNK_BYTES, Committed, Key, KeyKind, KeyValues, disk_bytes};
+use super::committed::Committed;
+use super::entry::{CHUNK_BYTES, Key, KeyKind, disk_bytes};
+use super::table::KeyValues;
 use crate::link::Chunk;
 use crate::record::Records;
 
@@ -100,7 +102,7 @@ impl Queue {
         let first =
             table.first(KeyKind::QueueChunk, &self.sink, |chunk| Ok((chunk.number, chunk.body.len())))?;
         let Some((end, length)) = first.filter(|(end, _)| *end <= limit) else { return Ok(None) };
-        table.remove(Key(KeyKind::QueueChunk, &self.sink, end))?;
+        table.remove_through(Key(KeyKind::QueueChunk, &self.sink, end))?;
         self.head.bytes = self.head.bytes.saturating_sub(disk_bytes(length));
         Ok(Some(end))
     }

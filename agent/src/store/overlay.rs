@@ -30,7 +30,7 @@ struct Changes {
 impl<B: StorageBackend> Overlay<B> {
     pub fn new(file: B) -> Result<Self, Error> {
         // A row must not be sent from a commit that a power cut could still undo.
-        let len = file.sync_data().and_then(|()| file.len()).map_err(redb::StorageError::from)?;
+        let len = file.sync_data().and_then(|()| file.len())?;
         if len == 0 {
             return Err(Error::Damaged("the file is empty".into()));
         }

@@ -2,9 +2,9 @@
 
 use weir_engine::units::MIB;
 
+use super::entry::CHUNK_BYTES;
 use super::history::Log;
 use super::outbox::Queue;
-use super::table::CHUNK_BYTES;
 use super::{Error, Store};
 
 pub const COMMIT_BUDGET_BYTES: u64 = MIB;
@@ -22,6 +22,8 @@ pub struct Quota {
     peak_bytes: u64,
     /// The size of the file at the start, which may be that of a backlog long dropped.
     pub inherited_bytes: u64,
+    /// What they took at the last fold. Only a fold frees the pages of those that have gone since.
+    folded_bytes: u64,
     available_bytes: u64,
     is_ample: bool,
 }
@@ -39,6 +41,18 @@ impl Store {
         room.peak_bytes = room.peak_bytes.max(row_bytes);
         // Half, since the count of a row's bytes is an estimate.
         room.disk_bytes = (row_bytes + spare / 2).max(room.peak_bytes).max(LEAST_BYTES);
+    }
+
+    /// Makes the open changes durable.
+    pub(super) fn log_or_fold(&mut self) -> Result<(), Error> {
+        // A fold needs room for all that the log holds, and takes time for all that it removes.
+        let removed_bytes = self.quota.folded_bytes.saturating_sub(self.row_bytes());
+        if self.quota.is_ample && removed_bytes < COMMIT_BUDGET_BYTES && self.table.log()? {
+            return Ok(());
+        }
+        self.quota.folded_bytes = self.row_bytes();
+        let wal_bytes = if self.quota.is_ample { self.disk.wal_bytes() } else { self.table.wal_bytes() };
+        self.table.fold(wal_bytes)
     }
 
     pub fn disk_is_ample(&self) -> bool {

@@ -1,230 +1,214 @@
-//! The one redb table. Every value carries the format's version and a checksum.
-//!
-//! One table costs fewer pages a commit than several, and plain bytes keep the file independent of
-//! how a later redb encodes types.
+//! Writing the store. A commit goes to the write-ahead log if it can, and is otherwise a *fold*: one redb
+//! transaction with all that the log holds, and the commit itself.
 
-use std::ops::Range;
-
-use redb::{Database, ReadOnlyTable, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
+use redb::{Database, ReadableTable, WriteTransaction};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 use super::Error;
+use super::changes::{Change, Changes};
+use super::committed::{Bytes, Committed, Layers, TABLE, WAL_KEY};
+use super::disk::Files;
+use super::entry::{self, Entry, FORMAT, HEADER_BYTES, Key, KeyKind};
+use super::wal::Wal;
 
-/// The version that every value is written with. An older binary refuses a store in which it meets a
-/// later one. Format 2 has the values of format 1, and adds `KeyKind::Displaced` and the engine's format 2.
-pub const FORMAT: u8 = 2;
+/// The most that one commit may change and still go to the log.
+pub const LOGGED_COMMIT_BYTES: usize = 160 << 10;
+/// The most that the log's commits and the open one may hold together, after their removals.
+pub const UNFOLDED_BYTES: usize = 320 << 10;
 
-/// redb gives a large value a power of two of pages, so values are cut just under one.
-pub const CHUNK_BYTES: usize = 16_000;
+/// Those changes, and one commit both encoded and compressed, which may add a tenth.
+pub const MEMORY_BYTES: usize = UNFOLDED_BYTES + LOGGED_COMMIT_BYTES * 22 / 10;
 
-const TABLE: TableDefinition<&[u8], &[u8]> = TableDefinition::new("weir");
-const HEADER_BYTES: usize = 5;
-
-/// The first byte of a key. The small values that most commits change sort together, to share a page.
-#[derive(Clone, Copy)]
-pub enum KeyKind {
-    Epoch = 1,
-    State = 2,
-    Seen = 3,
-    Sequence = 4,
-    HistoryHead = 5,
-    QueueHead = 6,
-    QueueChunk = 7,
-    HistoryBlock = 8,
-    HistoryChunk = 9,
-    Displaced = 10,
+/// What the next commit completes.
+enum Open {
+    Changes(Changes),
+    /// It has outgrown the log. The transaction has the logged changes too.
+    Fold(Box<WriteTransaction>),
 }
 
-/// A kind, a name and a number, which sort in that order.
-#[derive(Clone, Copy)]
-pub struct Key<'a>(pub KeyKind, pub &'a str, pub u64);
-
-impl<'a> Key<'a> {
-    fn bytes(self) -> Vec<u8> {
-        [&[self.0 as u8], self.1.as_bytes(), &[0], &self.2.to_be_bytes()].concat()
-    }
-
-    /// From this key to the last of its name.
-    fn onwards(self) -> Range<Vec<u8>> {
-        self.bytes()..Key(self.0, self.1, u64::MAX).bytes()
-    }
-}
-
-/// A stored value whose checksum has been verified.
-pub struct Entry<'a> {
-    pub format: u8,
-    pub name: &'a str,
-    pub number: u64,
-    pub body: &'a [u8],
-}
-
-impl<'a> Entry<'a> {
-    fn verify(key: &'a [u8], value: &'a [u8]) -> Result<Self, Error> {
-        let damaged = || Error::Damaged("a value fails its checksum".into());
-        let (&[format, sum @ ..], body) = value.split_first_chunk::<HEADER_BYTES>().ok_or_else(damaged)?;
-        if u32::from_le_bytes(sum) != checksum(format, key, body) {
-            return Err(damaged());
-        }
-        if format > FORMAT {
-            return Err(Error::Newer(format!(
-                "its format is {format}, and this version reads up to {FORMAT}"
-            )));
-        }
-        let Some(([_kind, name @ .., 0], number)) = key.split_last_chunk() else { return Err(damaged()) };
-        Ok(Entry {
-            format,
-            name: str::from_utf8(name).map_err(|_| damaged())?,
-            number: u64::from_be_bytes(*number),
-            body,
-        })
-    }
-
-    pub fn decode<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        postcard::from_bytes(self.body)
-            .map_err(|error| Error::Damaged(format!("a value is malformed: {error}")))
-    }
-}
-
-fn checksum(format: u8, key: &[u8], body: &[u8]) -> u32 {
-    let mut hasher = crc32fast::Hasher::new();
-    [&[format], key, body].into_iter().for_each(|part| hasher.update(part));
-    hasher.finalize()
-}
-
-/// About how much of the file a value of this length takes.
-pub fn disk_bytes(body_bytes: usize) -> u64 {
-    const KEY_AND_HEADER_BYTES: u64 = 48;
-    match body_bytes as u64 + KEY_AND_HEADER_BYTES {
-        shares_a_page @ ..=2048 => 4096 / (4096 / shares_a_page),
-        larger => larger.next_power_of_two(),
-    }
-}
-
-/// The store as of its last commit. Hold it briefly: redb reuses no page that it can see.
-pub struct Committed(Option<ReadOnlyTable<&'static [u8], &'static [u8]>>);
-
-impl Committed {
-    pub fn of(database: &dyn ReadableDatabase) -> Result<Self, Error> {
-        match database.begin_read()?.open_table(TABLE) {
-            Err(redb::TableError::TableDoesNotExist(_)) => Ok(Committed(None)),
-            table => Ok(Committed(Some(table?))),
-        }
-    }
-
-    pub fn get<T: DeserializeOwned>(&self, key: Key) -> Result<Option<T>, Error> {
-        let (Some(table), key) = (&self.0, key.bytes()) else { return Ok(None) };
-        table.get(&key[..])?.map(|value| Entry::verify(&key, value.value())?.decode()).transpose()
-    }
-
-    /// Visits the entries of `from`'s name, starting there, until `visit` gives a result.
-    pub fn find<T>(
-        &self,
-        from: Key,
-        visit: impl FnMut(Entry) -> Result<Option<T>, Error>,
-    ) -> Result<Option<T>, Error> {
-        self.scan(from.onwards(), visit)
-    }
-
-    /// Visits every entry of a kind.
-    pub fn each(
-        &self,
-        kind: KeyKind,
-        mut visit: impl FnMut(Entry) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        self.scan(vec![kind as u8]..vec![kind as u8 + 1], |entry| visit(entry).map(|()| None::<()>)).map(drop)
-    }
-
-    fn scan<T>(
-        &self,
-        keys: Range<Vec<u8>>,
-        mut visit: impl FnMut(Entry) -> Result<Option<T>, Error>,
-    ) -> Result<Option<T>, Error> {
-        let Some(table) = &self.0 else { return Ok(None) };
-        for pair in table.range(&keys.start[..]..&keys.end[..])? {
-            let (key, value) = pair?;
-            if let Some(found) = visit(Entry::verify(key.value(), value.value())?)? {
-                return Ok(Some(found));
-            }
-        }
-        Ok(None)
-    }
-}
-
-/// The database, with the transaction that the next commit completes.
+/// Series of entries. One gains entries at its end, where the last may be replaced, and loses them at its start.
 pub struct KeyValues {
-    // Before the database, so that it is dropped first.
-    open: Option<WriteTransaction>,
+    // These two before the database, so that they are dropped first.
+    open: Open,
+    committed: Committed,
     database: Database,
+    wal: Wal,
 }
 
 impl KeyValues {
-    pub fn new(database: Database) -> Self {
-        KeyValues { open: None, database }
+    pub fn open(Files { database, wal }: Files) -> Result<Self, Error> {
+        let (committed, wal) = Committed::open(&database, wal)?;
+        Ok(KeyValues { open: Open::Changes(Changes::default()), committed, database, wal })
     }
 
-    pub fn committed(&self) -> Result<Committed, Error> {
-        Committed::of(&self.database)
+    pub fn committed(&self) -> &Committed {
+        &self.committed
     }
 
     pub fn put(&mut self, key: Key, body: &[u8]) -> Result<(), Error> {
-        self.put_in_format(FORMAT, key, body)
-    }
-
-    pub(super) fn put_in_format(&mut self, format: u8, key: Key, body: &[u8]) -> Result<(), Error> {
-        let (key, mut table) = (key.bytes(), self.writable()?);
-        let mut value = table.insert_reserve(&key[..], HEADER_BYTES + body.len())?;
-        let value = value.as_mut();
-        value[0] = format;
-        value[1..HEADER_BYTES].copy_from_slice(&checksum(format, &key, body).to_le_bytes());
-        value[HEADER_BYTES..].copy_from_slice(body);
-        Ok(())
+        self.apply(Change::Put { key: &key.bytes(), body })
     }
 
     pub fn set(&mut self, key: Key, value: &impl Serialize) -> Result<(), Error> {
-        self.put(key, &postcard::to_stdvec(value).expect("stored types have known lengths"))
+        self.put(key, &encode(value))
     }
 
-    pub fn remove(&mut self, key: Key) -> Result<(), Error> {
-        self.writable()?.remove(&key.bytes()[..])?;
+    /// Removes the entries of `key`'s series up to and including it.
+    pub fn remove_through(&mut self, Key(kind, name, number): Key) -> Result<(), Error> {
+        self.apply(Change::RemoveBelow { floor: &Key(kind, name, number.saturating_add(1)).bytes() })
+    }
+
+    pub fn remove_series(&mut self, kind: KeyKind, name: &str) -> Result<(), Error> {
+        self.remove_through(Key(kind, name, u64::MAX))
+    }
+
+    fn apply(&mut self, change: Change) -> Result<(), Error> {
+        let room_bytes =
+            LOGGED_COMMIT_BYTES.min(UNFOLDED_BYTES.saturating_sub(self.committed.logged.bytes()));
+        if let Open::Changes(open) = &mut self.open
+            && open.bytes() + change.bytes() <= room_bytes
+        {
+            open.apply(change);
+            return Ok(());
+        }
+        let transaction = self.take_transaction()?;
+        write(&mut transaction.open_table(TABLE)?, change)?;
+        self.open = Open::Fold(transaction);
         Ok(())
     }
 
-    /// Reads the first entry of a name, uncommitted changes included.
+    /// Reads the first entry of a series, uncommitted changes included.
     pub fn first<T>(
-        &mut self,
+        &self,
         kind: KeyKind,
         name: &str,
-        read: impl FnOnce(Entry) -> Result<T, Error>,
+        read: impl Fn(Entry) -> Result<T, Error>,
     ) -> Result<Option<T>, Error> {
-        let (keys, table) = (Key(kind, name, 0).onwards(), self.writable()?);
-        let pair = table.range(&keys.start[..]..&keys.end[..])?.next().transpose()?;
-        pair.map(|(key, value)| read(Entry::verify(key.value(), value.value())?)).transpose()
+        let keys = Key(kind, name, 0).onwards();
+        let visit = |entry: Entry| read(entry).map(Some);
+        let Committed { folded, logged, .. } = &self.committed;
+        match &self.open {
+            Open::Changes(open) => {
+                Layers { table: folded.as_ref(), changes: &[logged, open] }.find(keys, visit)
+            }
+            Open::Fold(fold) => {
+                Layers { table: Some(&fold.open_table(TABLE)?), changes: &[] }.find(keys, visit)
+            }
+        }
     }
 
-    /// The number after the last of a name, uncommitted changes included.
-    pub fn next_number(&mut self, kind: KeyKind, name: &str) -> Result<u64, Error> {
-        let (keys, table) = (Key(kind, name, 0).onwards(), self.writable()?);
-        let pair = table.range(&keys.start[..]..&keys.end[..])?.next_back().transpose()?;
-        pair.map_or(Ok(0), |(key, value)| Ok(Entry::verify(key.value(), value.value())?.number + 1))
+    /// The number after the last of a series, uncommitted changes included.
+    pub fn next_number(&self, kind: KeyKind, name: &str) -> Result<u64, Error> {
+        let keys = Key(kind, name, 0).onwards();
+        let Committed { folded, logged, .. } = &self.committed;
+        let last = match &self.open {
+            Open::Changes(open) => {
+                Layers { table: folded.as_ref(), changes: &[logged, open] }.last_number(keys)
+            }
+            Open::Fold(fold) => {
+                Layers { table: Some(&fold.open_table(TABLE)?), changes: &[] }.last_number(keys)
+            }
+        };
+        Ok(last?.map_or(0, |number| number + 1))
     }
 
-    /// Makes every change durable, and says whether there was any.
-    pub fn commit(&mut self) -> Result<bool, Error> {
-        Ok(self.open.take().map(WriteTransaction::commit).transpose()?.is_some())
+    pub fn has_changes(&self) -> bool {
+        !matches!(&self.open, Open::Changes(open) if open.is_empty())
+    }
+
+    /// The size of the log, or 0 while there is none.
+    pub fn wal_bytes(&self) -> u64 {
+        self.wal.bytes()
+    }
+
+    /// Commits through the log. Gives false if the commit must be a fold.
+    pub fn log(&mut self) -> Result<bool, Error> {
+        let Open::Changes(open) = &mut self.open else { return Ok(false) };
+        if !self.wal.append(open)? {
+            return Ok(false);
+        }
+        self.committed.logged.absorb(std::mem::take(open));
+        Ok(true)
+    }
+
+    /// Commits through redb, and leaves an empty log of `wal_bytes`.
+    pub fn fold(&mut self, wal_bytes: u64) -> Result<(), Error> {
+        let head = self.wal.prepare_fold(wal_bytes)?;
+        let transaction = self.take_transaction()?;
+        write(
+            &mut transaction.open_table(TABLE)?,
+            Change::Put { key: &WAL_KEY.bytes(), body: &encode(&head) },
+        )?;
+        // redb frees no page that a reader can see.
+        self.committed = Committed::default();
+        transaction.commit()?;
+        self.committed = Committed::folded(&self.database)?;
+        self.wal.restart(head)
     }
 
     /// Gives free pages back to the file system. Call it straight after a commit.
     pub fn compact(&mut self) -> Result<(), Error> {
+        if !self.committed.logged.is_empty() {
+            self.fold(self.wal_bytes())?;
+        }
+        self.committed = Committed::default();
         self.database.compact(redb::CompactionMode::Balanced)?;
+        self.committed = Committed::folded(&self.database)?;
         Ok(())
     }
 
-    fn writable(&mut self) -> Result<redb::Table<'_, &'static [u8], &'static [u8]>, Error> {
-        let transaction = match self.open.take() {
-            Some(transaction) => transaction,
-            None => self.database.begin_write()?,
+    /// A transaction with every change since the last fold.
+    fn take_transaction(&mut self) -> Result<Box<WriteTransaction>, Error> {
+        let open = match std::mem::replace(&mut self.open, Open::Changes(Changes::default())) {
+            Open::Fold(transaction) => return Ok(transaction),
+            Open::Changes(open) => open,
         };
-        Ok(self.open.insert(transaction).open_table(TABLE)?)
+        let transaction = self.database.begin_write()?;
+        let mut table = transaction.open_table(TABLE)?;
+        for change in self.committed.logged.iter() {
+            let is_superseded = matches!(change, Change::Put { key, .. } if open.hides(key));
+            if !is_superseded {
+                write(&mut table, change)?;
+            }
+        }
+        for change in open.iter() {
+            write(&mut table, change)?;
+        }
+        drop(table);
+        Ok(Box::new(transaction))
     }
+
+    #[cfg(test)]
+    pub(super) fn put_in_format(&mut self, format: u8, key: Key, body: &[u8]) {
+        let transaction = self.take_transaction().unwrap();
+        let value = [&entry::header(format, &key.bytes(), body), body].concat();
+        transaction.open_table(TABLE).unwrap().insert(&key.bytes()[..], &value[..]).unwrap();
+        self.open = Open::Fold(transaction);
+    }
+}
+
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("stored types have known lengths")
+}
+
+fn write(table: &mut redb::Table<Bytes, Bytes>, change: Change) -> Result<(), Error> {
+    match change {
+        Change::Put { key, body } => {
+            let mut value = table.insert_reserve(key, HEADER_BYTES + body.len())?;
+            let (header, rest) = value.as_mut().split_at_mut(HEADER_BYTES);
+            header.copy_from_slice(&entry::header(FORMAT, key, body));
+            rest.copy_from_slice(body);
+        }
+        Change::RemoveBelow { floor } => {
+            while let Some(key) = first_below(table, floor)? {
+                table.remove(&key[..])?.ok_or_else(|| Error::Damaged("its keys are out of order".into()))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn first_below(table: &redb::Table<Bytes, Bytes>, floor: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+    let first = table.range(entry::series(floor)..floor)?.next().transpose()?;
+    Ok(first.map(|(key, _)| key.value().to_vec()))
 }

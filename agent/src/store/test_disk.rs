@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use redb::{BackendError, Database, StorageBackend};
+use redb::{BackendError, StorageBackend};
 
-use super::disk::{Opened, builder, open_and_repair};
+use super::disk::{Files, Opened, builder, open_and_repair};
 use super::overlay::Overlay;
 use super::{Arrangement, Disk, Error, Store};
 
 const SECTOR_BYTES: usize = 512;
+/// Small, so that folds are frequent.
+pub const WAL_BYTES: u64 = 32 << 10;
 
 #[derive(Debug)]
 enum Change {
@@ -34,10 +36,55 @@ impl Change {
 }
 
 #[derive(Debug, Default)]
-struct Media {
+struct Content {
     visible: Vec<u8>,
     durable: Vec<u8>,
     unsynced: Vec<Change>,
+}
+
+impl Content {
+    fn of(image: Vec<u8>) -> Content {
+        Content { visible: image.clone(), durable: image, unsynced: Vec::new() }
+    }
+
+    /// Keeps any mix of the unsynced writes. Of one in `torn_in`, it keeps any mix of the sectors.
+    fn cut_power(&mut self, torn_in: u8, random: &mut fastrand::Rng) {
+        let kept_in_four = random.u8(0..=4);
+        for change in self.unsynced.drain(..) {
+            match change {
+                _ if random.u8(0..4) >= kept_in_four => {}
+                Change::Write(offset, data) if random.u8(0..torn_in) == 0 => {
+                    let sectors = data.chunks(SECTOR_BYTES).zip((offset..).step_by(SECTOR_BYTES));
+                    for (sector, at) in sectors.filter(|_| random.bool()) {
+                        Change::Write(at, sector.to_vec()).apply(&mut self.durable);
+                    }
+                }
+                whole => whole.apply(&mut self.durable),
+            }
+        }
+        self.visible.clone_from(&self.durable);
+    }
+}
+
+/// What a disk has been asked to do to one file.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Usage {
+    pub writes: u64,
+    pub syncs: u64,
+    pub written_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum FileId {
+    Redb,
+    Wal,
+}
+
+#[derive(Debug, Default)]
+struct Media {
+    /// By `FileId`.
+    files: [Content; 2],
+    usage: [Usage; 2],
     /// After so many more writes and syncs, all of them fail.
     fails_in: Option<(u32, io::ErrorKind)>,
     has_failed: bool,
@@ -49,16 +96,25 @@ struct Media {
 pub struct TestDisk(Arc<Mutex<Media>>);
 
 impl TestDisk {
+    /// With redb's file alone.
     pub fn holding(image: Vec<u8>) -> TestDisk {
-        TestDisk(Arc::new(Mutex::new(Media { visible: image.clone(), durable: image, ..Media::default() })))
+        TestDisk::holding_both(image, Vec::new())
+    }
+
+    pub fn holding_both(redb: Vec<u8>, wal: Vec<u8>) -> TestDisk {
+        TestDisk(Arc::new(Mutex::new(Media { files: [redb, wal].map(Content::of), ..Media::default() })))
     }
 
     pub fn store(&self, arrangement: &Arrangement) -> Result<Store, Error> {
-        Store::new(self.open()?.database, Arc::new(self.clone()), arrangement)
+        Store::new(self.open()?.files, Arc::new(self.clone()), arrangement)
     }
 
-    pub fn image(&self) -> Vec<u8> {
-        self.media().visible.clone()
+    pub fn image(&self, id: FileId) -> Vec<u8> {
+        self.media().files[id as usize].visible.clone()
+    }
+
+    pub fn usage(&self, id: FileId) -> Usage {
+        self.media().usage[id as usize]
     }
 
     pub fn kept(&self) -> BTreeMap<String, Vec<u8>> {
@@ -78,23 +134,15 @@ impl TestDisk {
         (media.fails_in, media.has_failed) = (None, false);
     }
 
-    /// Keeps any mix of the unsynced writes, some of them torn between sectors.
+    /// A sync of one file does nothing for the other.
     pub fn cut_power(&self, random: &mut fastrand::Rng) {
-        let media = &mut *self.media();
-        let kept_in_four = random.u8(0..=4);
-        for change in media.unsynced.drain(..).filter(|_| random.u8(0..4) < kept_in_four).collect::<Vec<_>>()
-        {
-            match change {
-                Change::Write(offset, data) if random.u8(0..8) == 0 => {
-                    let sectors = data.chunks(SECTOR_BYTES).zip((offset..).step_by(SECTOR_BYTES));
-                    for (sector, at) in sectors.filter(|_| random.bool()) {
-                        Change::Write(at, sector.to_vec()).apply(&mut media.durable);
-                    }
-                }
-                whole => whole.apply(&mut media.durable),
-            }
-        }
-        media.visible.clone_from(&media.durable);
+        let [redb, wal] = &mut self.media().files;
+        redb.cut_power(8, random);
+        wal.cut_power(2, random);
+    }
+
+    fn file(&self, id: FileId) -> TestFile {
+        TestFile { disk: self.clone(), id }
     }
 
     fn media(&self) -> MutexGuard<'_, Media> {
@@ -113,23 +161,31 @@ impl TestDisk {
         }
         Ok(media)
     }
+}
 
+#[derive(Debug)]
+struct TestFile {
+    disk: TestDisk,
+    id: FileId,
+}
+
+impl TestFile {
     fn change(&self, change: Change) -> io::Result<()> {
-        let mut media = self.step()?;
-        change.apply(&mut media.visible);
-        media.unsynced.push(change);
+        let file = &mut self.disk.step()?.files[self.id as usize];
+        change.apply(&mut file.visible);
+        file.unsynced.push(change);
         Ok(())
     }
 }
 
-impl StorageBackend for TestDisk {
+impl StorageBackend for TestFile {
     fn len(&self) -> Result<u64, BackendError> {
-        Ok(self.media().visible.len() as u64)
+        Ok(self.disk.media().files[self.id as usize].visible.len() as u64)
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        let media = self.media();
-        let rest = usize::try_from(offset).ok().and_then(|offset| media.visible.get(offset..));
+        let file = &self.disk.media().files[self.id as usize];
+        let rest = usize::try_from(offset).ok().and_then(|offset| file.visible.get(offset..));
         out.copy_from_slice(
             rest.and_then(|rest| rest.get(..out.len()))
                 .ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?,
@@ -142,25 +198,34 @@ impl StorageBackend for TestDisk {
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
+        let disk = &self.disk;
         // What has been written has its room, so a disk that has been found full can still sync it.
-        let is_full = matches!(self.media().fails_in, Some((_, io::ErrorKind::StorageFull)));
-        let media = &mut *if is_full && self.has_failed() { self.media() } else { self.step()? };
-        media.unsynced.drain(..).for_each(|change| change.apply(&mut media.durable));
+        let is_full = matches!(disk.media().fails_in, Some((_, io::ErrorKind::StorageFull)));
+        let media = &mut *if is_full && disk.has_failed() { disk.media() } else { disk.step()? };
+        media.usage[self.id as usize].syncs += 1;
+        let file = &mut media.files[self.id as usize];
+        file.unsynced.drain(..).for_each(|change| change.apply(&mut file.durable));
         Ok(())
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
-        Ok(self.change(Change::Write(offset as usize, data.to_vec()))?)
+        self.change(Change::Write(offset as usize, data.to_vec()))?;
+        let usage = &mut self.disk.media().usage[self.id as usize];
+        usage.writes += 1;
+        usage.written_bytes += data.len() as u64;
+        Ok(())
     }
 }
 
 impl Disk for TestDisk {
     fn open(&self) -> Result<Opened, Error> {
-        open_and_repair(|builder| builder.create_with_backend(self.clone()))
+        let wal = Box::new(self.file(FileId::Wal));
+        open_and_repair(|builder| builder.create_with_backend(self.file(FileId::Redb)), wal)
     }
 
-    fn open_view(&self) -> Result<Database, Error> {
-        Ok(builder().create_with_backend(Overlay::new(self.clone())?)?)
+    fn open_view(&self) -> Result<Files, Error> {
+        let database = builder().create_with_backend(Overlay::new(self.file(FileId::Redb))?)?;
+        Ok(Files { database, wal: Box::new(self.file(FileId::Wal)) })
     }
 
     fn is_in_place(&self) -> bool {
@@ -169,9 +234,8 @@ impl Disk for TestDisk {
 
     fn set_aside(&self, label: &str) -> io::Result<String> {
         let media = &mut *self.media();
-        media.kept.insert(label.into(), std::mem::take(&mut media.visible));
-        media.durable.clear();
-        media.unsynced.clear();
+        let [redb, _] = std::mem::take(&mut media.files);
+        media.kept.insert(label.into(), redb.visible);
         Ok(label.into())
     }
 
@@ -189,7 +253,11 @@ impl Disk for TestDisk {
     }
 
     fn used_bytes(&self) -> u64 {
-        self.media().visible.len() as u64
+        self.media().files[FileId::Redb as usize].visible.len() as u64
+    }
+
+    fn wal_bytes(&self) -> u64 {
+        WAL_BYTES
     }
 
     fn hold_reserve(&self, _: bool) {}

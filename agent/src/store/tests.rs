@@ -1,10 +1,10 @@
-use super::test_disk::TestDisk;
+use super::test_disk::{FileId, TestDisk};
 use super::*;
 
 const DAY_MS: i64 = 86_400_000;
 
 /// Stream 0 goes to the sink `bulk`, stream 1 to `alarms`, and stream 2 to the history.
-fn arrangement(outbox_bytes: u64, history_bytes: u64) -> Arrangement {
+pub(super) fn arrangement(outbox_bytes: u64, history_bytes: u64) -> Arrangement {
     let retention = Retention { sink: 2, partition_ms: DAY_MS, keep: 3, max_bytes: history_bytes };
     Arrangement {
         outbox_bytes,
@@ -17,7 +17,7 @@ fn arrangement(outbox_bytes: u64, history_bytes: u64) -> Arrangement {
     }
 }
 
-fn append(store: &mut Store, stream: usize, times: impl IntoIterator<Item = i64>) {
+pub(super) fn append(store: &mut Store, stream: usize, times: impl IntoIterator<Item = i64>) {
     append_at(store, stream, times, Now::virtual_at(100 * DAY_MS));
 }
 
@@ -28,7 +28,7 @@ fn append_at(store: &mut Store, stream: usize, times: impl IntoIterator<Item = i
     }
 }
 
-fn queued(store: &Store, sink: usize) -> Vec<u64> {
+pub(super) fn queued(store: &Store, sink: usize) -> Vec<u64> {
     let (mut position, mut numbers) = (store.backlog(sink).start, Vec::new());
     while let Some(chunk) = store.read(sink, position).unwrap() {
         numbers.extend(Records(&chunk.bytes).map(|record| record.seq));
@@ -40,7 +40,7 @@ fn queued(store: &Store, sink: usize) -> Vec<u64> {
 fn history(store: &Store, since: Option<i64>, until: Option<i64>) -> Vec<i64> {
     let (mut query, mut times) = (HistoryQuery { stream: "c".into(), since, until, after: None }, Vec::new());
     loop {
-        let page = query.page(&store.committed().unwrap()).unwrap();
+        let page = store.history(&query).unwrap();
         times.extend(page.rows.iter().map(|(ts, _)| ts));
         query.after = page.next.map(|next| (next, page.end));
         if query.after.is_none() {
@@ -195,14 +195,15 @@ fn displaced_state_stays_for_a_week_and_within_its_size() {
 }
 
 #[test]
-fn a_damaged_last_commit_is_rolled_back_with_a_notice() {
+fn a_damaged_last_fold_is_rolled_back_with_a_notice() {
     let disk = TestDisk::default();
     let mut store = disk.store(&arrangement(1 << 30, 0)).unwrap();
-    for times in [0..10, 777_000..777_001] {
+    // The second is too large for the log.
+    for times in [0..10, 777_000..779_000] {
         append(&mut store, 0, times);
         store.commit().unwrap();
     }
-    let mut image = disk.image();
+    let mut image = disk.image(FileId::Redb);
     assert!(TestDisk::holding(image.clone()).open().unwrap().notices.is_empty());
     let row = memchr::memmem::find(&image, br#""v":777000"#).unwrap();
     image[row] ^= 1;
@@ -213,14 +214,16 @@ fn a_damaged_last_commit_is_rolled_back_with_a_notice() {
 fn a_view_reads_the_last_commit_and_writes_nothing() {
     let disk = TestDisk::default();
     let mut store = disk.store(&arrangement(1 << 30, 0)).unwrap();
-    append(&mut store, 0, 0..900);
-    store.commit().unwrap();
-    let crashed = TestDisk::holding(disk.image());
+    for times in [0..800, 800..900] {
+        append(&mut store, 0, times);
+        store.commit().unwrap();
+    }
+    let crashed = TestDisk::holding_both(disk.image(FileId::Redb), disk.image(FileId::Wal));
     let view = Store::new(crashed.open_view().unwrap(), Arc::new(crashed.clone()), &arrangement(1 << 30, 0))
         .unwrap();
     assert_eq!(queued(&view, 0), (1..=900).collect::<Vec<_>>());
     drop(view);
-    assert!(crashed.image() == disk.image());
+    assert_eq!(crashed.usage(FileId::Redb).writes + crashed.usage(FileId::Wal).writes, 0);
 }
 
 #[test]
@@ -240,11 +243,11 @@ pub fn small_image(format: u8) -> Vec<u8> {
     let disk = TestDisk::default();
     let mut store = disk.store(&arrangement(1 << 30, 1 << 30)).unwrap();
     append(&mut store, 0, 0..400);
-    store.table.put_in_format(format, Key(KeyKind::Epoch, "", 0), &[1]).unwrap();
+    store.table.put_in_format(format, Key(KeyKind::Epoch, "", 0), &[1]);
     store.commit().unwrap();
     store.table.compact().unwrap();
-    drop(store);
-    disk.image()
+    store.close().unwrap();
+    disk.image(FileId::Redb)
 }
 
 #[test]

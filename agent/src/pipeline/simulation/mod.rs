@@ -18,7 +18,7 @@ use std::time::Instant;
 
 use self::world::{HOUR_MS, Received, START_MS, World};
 use crate::setup::Setup;
-use crate::store::test_disk::TestDisk;
+use crate::store::test_disk::{FileId, TestDisk};
 use fastrand::Rng;
 
 /// Messages come in bursts an hour apart, so that each has its own rollup interval however it is delayed.
@@ -86,7 +86,12 @@ fn assert_same((rows, history): &Outcome, (right_rows, right_history): &Outcome)
     assert_eq!(history, right_history);
 }
 
-/// One step of a bad day. A disk that is set to fail does so at some write or sync of a coming commit or repair.
+/// A commit to the log takes two steps of the disk, and a fold takes dozens.
+fn steps_to_failure(random: &mut Rng) -> u32 {
+    if random.bool() { random.u32(0..4) } else { random.u32(0..50) }
+}
+
+/// One step of a bad day. A disk that is set to fail does so at some write or sync of a coming commit, fold or repair.
 fn disturb(world: &mut World, random: &mut Rng) {
     if !world.is_running() {
         world.disk.mend();
@@ -98,7 +103,7 @@ fn disturb(world: &mut World, random: &mut Rng) {
     match random.u8(0..100) {
         0..5 => {
             let kind = if random.bool() { ErrorKind::StorageFull } else { ErrorKind::Other };
-            world.disk.fail_in(random.u32(0..30), kind);
+            world.disk.fail_in(steps_to_failure(random), kind);
         }
         5..7 => crash(world, random),
         7 => world.stop(),
@@ -143,7 +148,7 @@ fn disturbed(setup: &Arc<Setup>, seed: u64) -> (Outcome, u64) {
         }
         // Faults while the timers fire. Those that a fault has undone fire in the calm silence after it.
         world.settle(true);
-        world.disk.fail_in(random.u32(0..30), ErrorKind::Other);
+        world.disk.fail_in(steps_to_failure(&mut random), ErrorKind::Other);
         world.turn(SILENCE_MS);
         for _ in 0..10 {
             disturb(&mut world, &mut random);
@@ -203,8 +208,8 @@ fn faults_do_not_change_the_output() {
     assert!(crashes > 0);
 }
 
-#[test]
-fn a_crash_at_each_step_of_a_commit_does_not_change_the_output() {
+/// Cuts the power at each write and sync of `work` in turn, and gives their number.
+fn crash_at_each_step(work: fn(&mut World)) -> u32 {
     let setup = setup();
     let right = undisturbed(&setup);
     let mut random = Rng::with_seed(1);
@@ -215,15 +220,37 @@ fn a_crash_at_each_step_of_a_commit_does_not_change_the_output() {
         pass_silence(&mut world);
         begin_burst(&mut world, 1);
         world.disk.fail_in(step, ErrorKind::Other);
-        world.send(12, 0);
-        world.turn(1);
+        work(&mut world);
         if !world.disk.has_failed() {
-            return assert!(step > 5, "the commit had only {step} steps");
+            return step;
         }
         world.kill();
         world.disk.cut_power(&mut random);
         assert_same(&finish(world, 1), &right);
     }
+    unreachable!("the work ends")
+}
+
+#[test]
+fn a_crash_at_each_step_of_commits_up_to_a_fold_does_not_change_the_output() {
+    let steps = crash_at_each_step(|world| {
+        let folded = world.disk.usage(FileId::Redb).syncs;
+        while world.disk.usage(FileId::Redb).syncs == folded && !world.disk.has_failed() {
+            assert!(!world.is_all_acknowledged(), "the log never filled");
+            world.send(6, 0);
+            // No time passes, or the clock would step back when the burst begins again after the crash.
+            world.turn(0);
+            world.pipeline().unwrap().commit();
+            world.acknowledge(usize::MAX);
+        }
+    });
+    assert!(steps > 10, "there were only {steps} steps");
+}
+
+#[test]
+fn a_crash_at_each_step_of_a_clean_stop_does_not_change_the_output() {
+    let steps = crash_at_each_step(World::stop);
+    assert!(steps > 10, "there were only {steps} steps");
 }
 
 const FIXTURE_MESSAGES: usize = 100;
