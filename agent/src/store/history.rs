@@ -26,6 +26,13 @@ pub struct Retention {
     pub max_bytes: u64,
 }
 
+impl Retention {
+    /// From any time before this, it is a leap to a partition that begins at `start`.
+    fn leapt_before(self, start: i64) -> i64 {
+        start.saturating_sub(self.partition_ms.saturating_mul(2 * i64::from(self.keep)))
+    }
+}
+
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 struct Block {
     /// Partitions are counted as they open, so that a wild time cannot expire the others.
@@ -111,8 +118,10 @@ impl Log {
             self.flush(table)?;
             self.close_block(table)?;
             self.head.open.partition = self.head.open.partition.saturating_add_signed(step);
-            self.head.partition_start = Some(start);
-            self.expire(table, now.wall_ms.saturating_sub(start) < retention.partition_ms)?;
+            let previous = self.head.partition_start.replace(start);
+            let has_leapt = previous.is_some_and(|previous| previous < retention.leapt_before(start));
+            let is_present = now.wall_ms.saturating_sub(start) < retention.partition_ms;
+            self.expire(table, has_leapt && is_present)?;
         } else if is_full {
             self.flush(table)?;
         }
@@ -154,16 +163,15 @@ impl Log {
         Ok(())
     }
 
-    /// Drops the partitions beyond `keep`. If the open one `may_be_present`, and began with a leap far past
+    /// Drops the partitions beyond `keep`. If the open one `may_be_wrong`, and began with a leap far past
     /// the whole retention, a wrong clock may have opened it. It then counts only once another follows.
-    pub fn expire(&mut self, table: &mut KeyValues, may_be_present: bool) -> Result<(), Error> {
-        let Some(Retention { keep, partition_ms, .. }) = self.retention else { return Ok(()) };
-        let last_expired = self.head.open.partition.saturating_sub(keep.into());
-        let leap_ms = partition_ms.saturating_mul(2 * i64::from(keep));
-        let leapt_before = self.head.partition_start.unwrap_or(0).saturating_sub(leap_ms);
+    pub fn expire(&mut self, table: &mut KeyValues, may_be_wrong: bool) -> Result<(), Error> {
+        let Some(retention) = self.retention else { return Ok(()) };
+        let last_expired = self.head.open.partition.saturating_sub(retention.keep.into());
+        let leapt_before = retention.leapt_before(self.head.partition_start.unwrap_or(0));
         let is_expired = |block: &Block| match block.partition.cmp(&last_expired) {
             Ordering::Less => true,
-            Ordering::Equal => !may_be_present || block.earliest >= leapt_before,
+            Ordering::Equal => !may_be_wrong || block.earliest >= leapt_before,
             Ordering::Greater => false,
         };
         while last_expired > 0
