@@ -1,6 +1,7 @@
 //! Turns a [`Spec`] into checked streams in order of flow, each with its node's plan and its memory.
 
 mod graph;
+mod guard;
 mod room;
 mod sinks;
 pub mod spec;
@@ -12,6 +13,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 pub use self::graph::empty_pattern;
+pub use self::guard::{Guard, Span};
 use self::room::Room;
 use self::spec::Spec;
 pub use self::stream::{Closes, Pace, Stream, Width};
@@ -37,6 +39,11 @@ pub trait NodePlan: Any + Send + Sync {
 
     /// How many columns its rows have at most, given the same for its inputs.
     fn width(&self, input_columns: usize) -> Width;
+
+    /// The rows that it need not be given.
+    fn guard(&self) -> Option<Guard> {
+        None
+    }
 }
 
 /// What a node can see while it is planned.

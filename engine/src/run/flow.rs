@@ -7,6 +7,7 @@ use std::sync::Arc;
 use weir_core::digest;
 
 use super::Output;
+use super::sieve::Sieve;
 use crate::functions::Fault;
 use crate::node::{Call, Due, Emit, Incoming, Meta, Node, Nodes, Signal, Stamp, Step, Tally};
 use crate::plan::spec::EVENTS_STREAM;
@@ -27,10 +28,13 @@ pub struct Running {
     pub last_limit_event_ms: Cell<Option<i64>>,
     /// Whether it reads `weir_events`, directly or not.
     pub reads_events: bool,
+    /// How many rows were for all its readers. Each counts them as read, whether or not the sieve spared it.
+    pub published: Cell<u64>,
     readers: Vec<Reader>,
     settles: bool,
     /// The nodes that follow its keys.
     followers: Vec<StreamId>,
+    sieve: Option<Box<Sieve>>,
     /// Whether some reader has a window, or leads to one. Only then is the watermark kept.
     feeds_window: bool,
     /// Whether it or a stream before it has several inputs, so that a row may overtake results still to come.
@@ -114,6 +118,14 @@ impl Flow {
                 });
             }
         }
+        for id in 0..streams.len() {
+            let guard_of = |reader: &Reader| {
+                // After a merge, any step may be the one that passes a watermark on.
+                let Running { follows_merge, feeds_window, .. } = streams[reader.id];
+                planned[reader.id].node.as_ref()?.guard().filter(|_| !(follows_merge && feeds_window))
+            };
+            streams[id].sieve = Sieve::new(streams[id].readers.iter().map(guard_of)).map(Box::new);
+        }
         Flow {
             plan,
             streams,
@@ -124,6 +136,14 @@ impl Flow {
             busy_with_events: Cell::new(0),
             unsettled: RefCell::default(),
         }
+    }
+
+    pub fn counters(&self, id: StreamId) -> StreamCounters {
+        let mut counters = self.streams[id].counters.borrow().clone();
+        for &input in &self.plan.streams()[id].inputs {
+            counters.rows_in += self.streams[input].published.get();
+        }
+        counters
     }
 
     /// The least time that a result still to come into a stream can have.
@@ -211,8 +231,20 @@ impl Pass<'_> {
         self.output(id, stamp, row);
         let incoming =
             Incoming { row, stream: Some(&self.flow.plan.streams()[id].name), meta, stamp, has_time };
-        for reader in &self.flow.streams[id].readers {
+        let stream = &self.flow.streams[id];
+        stream.published.update(|count| count + 1);
+        if let Some(sieve) = &stream.sieve {
+            return self.deliver_through(sieve, &stream.readers, &incoming);
+        }
+        for reader in &stream.readers {
             self.deliver(*reader, &incoming);
+        }
+    }
+
+    #[inline(never)]
+    fn deliver_through(&mut self, sieve: &Sieve, readers: &[Reader], incoming: &Incoming) {
+        for &index in sieve.readers_of(incoming.row).iter() {
+            self.deliver(readers[index], incoming);
         }
     }
 
@@ -233,7 +265,6 @@ impl Pass<'_> {
 
     #[inline(always)]
     fn deliver(&mut self, reader: Reader, incoming: &Incoming) {
-        self.flow.streams[reader.id].counters.borrow_mut().rows_in += 1;
         if reader.restamps {
             let restamped = Incoming { stamp: Stamp::of_arrival(self.now), has_time: true, ..*incoming };
             self.step(reader.id, Step::Row(&restamped));
@@ -335,6 +366,7 @@ impl Pass<'_> {
         self.output(flow.events, incoming.stamp, incoming.row);
         for reader in &flow.streams[flow.events].readers {
             if !spared.contains(&reader.id) {
+                flow.streams[reader.id].counters.borrow_mut().rows_in += 1;
                 self.deliver(*reader, &incoming);
             }
         }

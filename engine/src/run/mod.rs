@@ -1,6 +1,7 @@
 //! The synchronous engine: rows and time in, rows and the next deadline out.
 
 mod flow;
+mod sieve;
 mod troubles;
 
 use std::fmt::Display;
@@ -348,11 +349,12 @@ impl Engine {
     pub fn inherit(&mut self, counters: impl Fn(&str) -> Option<StreamCounters>) {
         for (stream, planned) in self.flow.streams.iter_mut().zip(self.flow.plan.streams()) {
             *stream.counters.get_mut() = counters(&planned.name).unwrap_or_default();
+            stream.published.set(0);
         }
     }
 
     pub fn counters(&self, stream: StreamId) -> StreamCounters {
-        self.flow.streams[stream].counters.borrow().clone()
+        self.flow.counters(stream)
     }
 
     /// What a stream's state takes now, out of its `memory_bytes`.

@@ -7,6 +7,7 @@ mod cases;
 mod clocks;
 mod dialect;
 mod docs;
+mod filters;
 mod lead;
 mod limits;
 mod rollups;

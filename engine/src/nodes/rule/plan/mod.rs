@@ -7,6 +7,7 @@ mod call;
 mod delay;
 mod derived;
 pub mod expr;
+mod guard;
 mod identity;
 pub mod join;
 mod names;
@@ -36,7 +37,7 @@ use super::run::RuleNode;
 use crate::config::item::{Parsed, too_small};
 use crate::diagnostic::abridged;
 use crate::node::Node;
-use crate::plan::{NodePlan, Pace, Planner, Stream, Width};
+use crate::plan::{Guard, NodePlan, Pace, Planner, Stream, Width};
 use crate::sql::ast;
 use crate::value::Value;
 
@@ -225,6 +226,10 @@ impl NodePlan for RulePlan {
 
     fn width(&self, input_columns: usize) -> Width {
         width::of_rule(self, input_columns)
+    }
+
+    fn guard(&self) -> Option<Guard> {
+        guard::of_rule(self)
     }
 }
 
