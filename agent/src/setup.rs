@@ -1,5 +1,6 @@
 //! A config that has passed every check, with its plan and its memory ceiling.
 
+use std::collections::HashMap;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -77,7 +78,9 @@ impl Setup {
 
     /// What each stream is: a source's topics or period, a rule's SQL.
     pub fn definitions(&self) -> Vec<String> {
-        let definition = |stream: &Stream| match self.wiring.source(&stream.name) {
+        let sources: HashMap<_, _> =
+            self.wiring.sources.iter().map(|source| (source.name(), source)).collect();
+        let definition = |stream: &Stream| match sources.get(stream.name.as_str()) {
             Some(source) => source.definition.clone(),
             None => stream.description.clone(),
         };

@@ -16,6 +16,7 @@ mod saved;
 pub mod sending;
 mod status;
 mod task;
+mod topic_index;
 pub mod wiring;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -31,6 +32,7 @@ pub use self::status::{LinkKind, LinkState};
 pub use self::task::{
     DeviceRequest, DeviceWrite, Endpoint, Link, LinkContext, SessionId, Stop, Stopper, Task,
 };
+pub use self::topic_index::TopicIndex;
 
 /// A panic ends the process, so a poisoned lock needs no handling of its own.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

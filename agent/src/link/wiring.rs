@@ -97,6 +97,9 @@ pub trait Topics: Send + Sync {
     /// Whether the message gives this source rows. The link counts those that do not.
     fn takes(&self, message: &Message) -> bool;
 
+    /// Every topic that it takes fits one of these, where `+` is any level and `#` is the rest.
+    fn patterns(&self) -> Vec<&str>;
+
     fn add_columns(&self, topic: &str, row: &mut Row);
 }
 

@@ -12,7 +12,7 @@ use super::egress::Egress;
 use super::subscriber::Subscriber;
 use crate::link::recent::RecentMessages;
 use crate::link::wiring::Arrival;
-use crate::link::{Message, SessionState};
+use crate::link::{Message, SessionState, TopicIndex};
 use crate::setup::Setup;
 use crate::store::{self, StateKind, Store};
 
@@ -20,6 +20,7 @@ use crate::store::{self, StateKind, Store};
 struct BrokerState {
     name: String,
     subscribers: Vec<Subscriber>,
+    index: TopicIndex,
     recent: RecentMessages,
     session: Option<Arc<SessionState>>,
     /// What the session is owed after the next commit.
@@ -65,6 +66,9 @@ impl Ingest {
             let subscriber = Subscriber::new(source, subscription, &setup.plan, out);
             let broker = self.brokers.iter_mut().find(|broker| broker.name == subscription.broker);
             broker.expect("a subscription has a session").subscribers.push(subscriber);
+        }
+        for broker in &mut self.brokers {
+            broker.index = TopicIndex::new(broker.subscribers.iter().map(Subscriber::patterns));
         }
     }
 
@@ -143,8 +147,8 @@ impl Ingest {
             None => self.uncommitted.messages += 1,
         }
         let mut limit = CpuLimit::new(CpuLimit::OF_A_MESSAGE);
-        for subscriber in &mut broker.subscribers {
-            subscriber.take(message, &mut limit, &mut self.row, engine, out);
+        for &index in broker.index.candidates(message.topic) {
+            broker.subscribers[index].take(message, &mut limit, &mut self.row, engine, out);
         }
     }
 

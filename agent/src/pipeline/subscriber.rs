@@ -49,6 +49,10 @@ impl Subscriber {
         }
     }
 
+    pub fn patterns(&self) -> Vec<&str> {
+        self.subscription.topics.patterns()
+    }
+
     /// The link has already counted what a source skips.
     pub fn take(
         &mut self,

@@ -107,6 +107,11 @@ fn unshared(filter: &str) -> &str {
     filter.strip_prefix("$share/").and_then(|rest| rest.split_once('/')).map_or(filter, |(_, filter)| filter)
 }
 
+/// The plain filters that between them receive what this one may.
+pub fn patterns(filter: &str) -> impl Iterator<Item = &str> {
+    filter.starts_with("$queue/").then_some(filter).into_iter().chain([unshared(filter)])
+}
+
 /// Whether a subscription receives a topic. rumqttc's version panics on a topic that starts with
 /// a multi-byte character, and matches nothing under `$SYS`.
 pub fn matches(filter: &str, topic: &[u8]) -> bool {
@@ -157,6 +162,7 @@ fn level_fits(pattern: &str, level: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::link::TopicIndex;
 
     #[test]
     fn filters_match_as_the_standard_says() {
@@ -175,6 +181,33 @@ mod tests {
             assert_eq!(matches(filter, topic.as_bytes()), want, "{filter} {topic}");
             assert_eq!(overlap(topic, filter), want, "{filter} {topic}");
         }
+    }
+
+    #[test]
+    fn the_index_gives_every_filter_that_matches_in_order() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let deep = "x/".repeat(31);
+        let mut draw = |levels: &[&str], ends: &[&str]| {
+            let start = ["", "", "", "$queue/", "$share/g/", &deep][random.usize(..6)];
+            let middle: String = (0..random.u8(..3)).map(|_| levels[random.usize(..levels.len())]).collect();
+            format!("{start}{middle}{}", ends[random.usize(..ends.len())])
+        };
+        let filters: Vec<_> =
+            (0..200).map(|_| draw(&["a/", "b/", "/", "+/"], &["a", "", "+", "#"])).collect();
+        let mut index = TopicIndex::new(filters.iter().map(|filter| patterns(filter).collect()));
+        for _ in 0..300 {
+            let topic = draw(&["a/", "b/", "/", "ü/"], &["a", "b", ""]);
+            let is_match = |number: &usize| matches(&filters[*number], topic.as_bytes());
+            let found: Vec<_> = index.candidates(&topic).iter().copied().filter(is_match).collect();
+            assert_eq!(found, (0..filters.len()).filter(is_match).collect::<Vec<_>>(), "{topic}");
+        }
+    }
+
+    #[test]
+    fn the_index_gives_one_of_a_thousand_devices() {
+        let filters: Vec<_> = (0..1000).map(|number| format!("+/{number}/#")).collect();
+        let mut index = TopicIndex::new(filters.iter().map(|filter| patterns(filter).collect()));
+        assert_eq!(index.candidates("site/77/t"), [77]);
     }
 
     #[test]

@@ -11,8 +11,8 @@ use crate::codecs::{TIME_COLUMN, read_decoder};
 use crate::config::Context;
 use crate::connectors::mqtt::config::{Broker, Version, read_qos};
 use crate::connectors::mqtt::topic;
-use crate::link::Message;
 use crate::link::wiring::{Arrival, Source, Subscription, Topics};
+use crate::link::{Message, TopicIndex};
 
 pub const KEYS: &[&str] = &["broker", "topic", "qos", "max_message", "retained", "topic_columns"];
 /// Each is compared with every other, and a bundle is checked while the links wait.
@@ -63,6 +63,10 @@ impl BrokerSources {
         })
     }
 
+    pub fn index(&self) -> TopicIndex {
+        TopicIndex::new(self.sources.iter().map(Topics::patterns))
+    }
+
     pub fn max_payload_bytes(&self) -> usize {
         self.sources.iter().map(|source| source.max_message_bytes).max().unwrap_or(0)
     }
@@ -111,6 +115,10 @@ impl Topics for MqttSource {
         (self.retained || !message.retain)
             && message.payload.len() <= self.max_message_bytes
             && self.receives(message.topic)
+    }
+
+    fn patterns(&self) -> Vec<&str> {
+        self.filters.iter().flat_map(|filter| topic::patterns(filter)).collect()
     }
 
     fn add_columns(&self, topic: &str, row: &mut Row) {

@@ -24,7 +24,7 @@ use super::config::{Broker, Version};
 use crate::link::recent::RecentMessages;
 use crate::link::{
     BrokerInput, Endpoint, Link, LinkContext, LinkKind, Message, Receipt, Reporter, Session, SessionId, Task,
-    net,
+    TopicIndex, net,
 };
 
 /// On a busy connection, how long input gathers between reads.
@@ -118,6 +118,7 @@ async fn run(input: Arc<BrokerSources>, context: LinkContext) {
         let subscriptions =
             Subscriptions::start(&input.sources, &pipeline.subscribed, &mut connection, &reporter);
         let mut link = Receiver {
+            index: input.index(),
             input,
             reporter: &reporter,
             stalls: StallDetector::new(connection.round_trip, session.commit_threshold(), Instant::now()),
@@ -171,6 +172,7 @@ fn check_session(broker: &Broker, grant: &Grant, had_session: bool, reporter: &R
 
 struct Receiver<'a> {
     input: BrokerSources,
+    index: TopicIndex,
     reporter: &'a Reporter,
     session: Session,
     connection: Connection,
@@ -204,6 +206,7 @@ impl Receiver<'_> {
                 }
                 Ok(()) = updates.changed(), if self.subscriptions.is_answered() => {
                     self.input = latest(updates);
+                    self.index = self.input.index();
                     *memos = self.subscriptions.granted();
                     self.subscriptions = Subscriptions::start(&self.input.sources, memos, &mut self.connection, self.reporter);
                     self.note_if_subscribed();
@@ -334,10 +337,11 @@ impl Receiver<'_> {
         Ok(())
     }
 
-    fn is_wanted(&self, publish: &Publish, topic: &str) -> bool {
+    fn is_wanted(&mut self, publish: &Publish, topic: &str) -> bool {
         let mut is_matched = false;
         let mut is_wanted = false;
-        for source in self.input.sources.iter().filter(|source| source.receives(topic)) {
+        let candidates = self.index.candidates(topic).iter().map(|index| &self.input.sources[*index]);
+        for source in candidates.filter(|source| source.receives(topic)) {
             is_matched = true;
             if publish.retain && !source.retained {
                 self.reporter.count("retained_skipped", 1);
