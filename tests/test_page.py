@@ -138,3 +138,29 @@ def test_a_full_outbox_says_that_it_drops_and_one_with_room_does_not(rig):
     plant.sensor.publish("tanks/1", *[row] * 1000)
     plant.browser.wait_text(".gauge .big", "dropping")
     assert "dropping" in plant.agent.command("status").stdout
+
+
+def test_a_table_stands_before_its_users_unless_they_feed_it_and_like_problems_are_one(plant):
+    step = (
+        "SELECT t.tank, t.level, t.level - l.level AS rise FROM tanks t LEFT JOIN last l ON l.tank = t.tank"
+    )
+    plant.agent.configure(
+        plant.field.table(),
+        mqtt_source("tanks", "tanks/#"),
+        rule("step", step),
+        table("table.last", key="tank", from_="step"),
+        rule("user", "SELECT l.level FROM tanks t JOIN last l ON l.tank = t.tank"),
+        *(rule(f"bad{n}", "SELECT level + 'a' AS x FROM tanks") for n in range(3)),
+    )
+    plant.agent.reload()
+    browser = plant.browser
+    browser.wait_text('[data-id="stream user"]', "looks up last")
+    stages = [browser.texts(f".stage:nth-child({n}) .box b") for n in (3, 4, 5)]
+    assert "step" in stages[0] and stages[1:] == [["last"], ["user"]]
+    assert len(browser.texts("#edges .lookup")) == 2
+
+    plant.sensor.publish("tanks/1", {"tank": "north", "level": 20})
+    browser.wait_text("#problems .problem", "3 rules have the same problem. The first: rule bad0 1 failed")
+    assert browser.texts("#problems .chip") == ["bad0", "bad1", "bad2"]
+    browser.open(f"{plant.url}#stream=last")
+    browser.wait_text("#detail td", "north")

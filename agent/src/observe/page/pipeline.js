@@ -7,7 +7,7 @@ import { linkTone } from "./links.js";
 import { dot, href, isOpen, named, toggler, troubledFirst } from "./parts.js";
 import { rateOf } from "./rates.js";
 
-const MAX_BOXES_A_STAGE = 6;
+const MAX_BOXES_A_STAGE = 8;
 const MAX_NAMED_INPUTS = 3;
 
 const streamIds = (names) => names.map((name) => `stream ${name}`);
@@ -66,28 +66,43 @@ function sinkBox(sink, stage, view) {
   };
 }
 
+/** Puts each box after all that it uses, apart from a table that it feeds itself. */
+function setStages(boxes) {
+  const used = (ids) => ids.map((id) => boxes.get(id)).filter(Boolean);
+  const upstream = (box) => {
+    const found = new Set([box]);
+    for (const one of found) used([...one.inputs, ...one.lookups]).forEach((next) => found.add(next));
+    return found;
+  };
+  const placed = new Set();
+  const place = (box) => {
+    if (placed.has(box)) return box.stage;
+    const before = [...used(box.inputs), ...used(box.lookups).filter((table) => !upstream(table).has(box))];
+    box.stage = Math.max(box.stage, ...before.map((one) => place(one) + 1));
+    placed.add(box);
+    return box.stage;
+  };
+  boxes.forEach(place);
+}
+
 function boxesOf(view) {
   const { links, streams, sinks } = view.status;
   const feeds = links.filter((link) => !link.bus && link.streams.length > 0);
   const boxes = new Map(feeds.map((link) => linkBox(link, view)).map((box) => [box.id, box]));
   const read = new Set([...streams, ...sinks].flatMap((reader) => reader.inputs));
   for (const stream of streams.filter(({ kind, name }) => kind !== "events" || read.has(name))) {
-    const box = streamBox(stream, feeds, view);
-    // A stream is listed after its inputs. A table that it feeds itself comes later, and moves nothing.
-    for (const id of [...box.inputs, ...box.lookups])
-      box.stage = Math.max(box.stage, (boxes.get(id)?.stage ?? 0) + 1);
-    boxes.set(box.id, box);
+    boxes.set(`stream ${stream.name}`, streamBox(stream, feeds, view));
   }
+  setStages(boxes);
   const stage = Math.max(1, ...[...boxes.values()].map((box) => box.stage)) + 1;
   return [...boxes.values(), ...sinks.map((sink) => sinkBox(sink, stage, view))];
 }
 
 /** Where a stage has no room for all, those whose rows reach a sink give the best picture. */
 function sentFirst(boxes) {
+  const usesOf = new Map(boxes.map((box) => [box.id, [...box.inputs, ...box.lookups]]));
   const sent = new Set(boxes.filter((box) => box.route.sink).map((box) => box.id));
-  for (const box of [...boxes].reverse()) {
-    if (sent.has(box.id)) [...box.inputs, ...box.lookups].forEach((id) => sent.add(id));
-  }
+  for (const id of sent) usesOf.get(id)?.forEach((used) => sent.add(used));
   return [...boxes].sort((a, b) => sent.has(b.id) - sent.has(a.id));
 }
 

@@ -77,9 +77,8 @@ function groupElement({ id, problems, under }) {
     `div.problem.${first.severity}`,
     h(
       "p",
-      isSingle
-        ? sentence(first)
-        : [h("b", `${count(problems.length)} ${kinds}`), " ", first.cause.replaceAll("_", " ")],
+      !isSingle && [h("b", `${count(problems.length)} ${kinds}`), " have the same problem. The first: "],
+      sentence(first),
       devices > 0 && h("span.note", ` (with ${counted(devices, "device")})`),
     ),
     members.length > 0 &&

@@ -29,6 +29,7 @@ pub struct TablePlan {
 impl TablePlan {
     pub fn new(spec: &TableSpec, stream: &mut Stream, planner: &mut Planner) -> Parsed<TablePlan> {
         stream.summary = "table".into();
+        stream.keys = spec.key.clone();
         stream.description = describe(spec);
         // A reload reads the file again while the old rows are in use, into lists that grow by doubling.
         stream.resident_bytes = ONE_KEY_BYTES + 3 * spec.file_rows.bytes();
