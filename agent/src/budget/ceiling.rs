@@ -14,7 +14,7 @@ use crate::{observe, store};
 /// The pages of the C library that are used. A static build has them in the program.
 const LIBRARY_BYTES: u64 = if cfg!(target_feature = "crt-static") { 0 } else { 2 * MIB };
 /// For a system without /proc. No release is larger.
-const LARGEST_PROGRAM_BYTES: u64 = 8 * MIB;
+const LARGEST_PROGRAM_BYTES: u64 = 13 * MIB;
 /// Stacks, the async runtime and the logger.
 const BASE_BYTES: u64 = MIB;
 /// However little `memory` a bundle leaves, a small one can still be read to replace it.

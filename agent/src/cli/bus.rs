@@ -11,7 +11,7 @@ use crate::connectors::modbus::config::Bus;
 #[derive(clap::Args)]
 pub struct BusArgs {
     /// tcp://HOST[:PORT], rtu:///dev/PORT, rtu+tcp://HOST:PORT, or the name of a bus in the config
-    bus: String,
+    pub bus: String,
     /// For a serial port [default: 9600; a scan tries the usual ones]
     #[arg(long)]
     pub baud: Option<String>,
@@ -31,12 +31,16 @@ pub struct BusArgs {
     #[arg(long)]
     trace: bool,
     #[command(flatten)]
-    config: ConfigPath,
+    pub(super) config: ConfigPath,
 }
 
 impl BusArgs {
     pub fn is_url(&self) -> bool {
         self.bus.contains(['/', ':'])
+    }
+
+    pub fn is_opc_ua_url(&self) -> bool {
+        self.bus.to_lowercase().starts_with("opc.tcp:")
     }
 
     pub fn find(&self) -> Result<Bus, Diagnostic> {

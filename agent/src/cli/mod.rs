@@ -1,5 +1,7 @@
 //! Arguments, commands and exit statuses.
 
+#[cfg(feature = "opcua")]
+mod browse;
 mod bus;
 mod check;
 mod decode;
@@ -63,7 +65,7 @@ enum Command {
     Table(table::Args),
     /// Print rows kept on the gateway
     History(history::Args),
-    /// Read Modbus registers once and show every way to interpret them
+    /// Read Modbus registers once and show every way to interpret them, or list an OPC UA server's nodes
     Probe(probe::Args),
     /// Find the units on a Modbus bus, only reading, and print a config for them
     Scan(scan::Args),

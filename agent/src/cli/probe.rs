@@ -13,7 +13,11 @@ use crate::connectors::modbus::spelling::ORDERS;
 use crate::connectors::modbus::{Client, Fault, Pace, decode};
 use crate::observe::text;
 
+const TARGET: &str = "tcp://HOST[:PORT], rtu:///dev/PORT, rtu+tcp://HOST:PORT, opc.tcp://HOST[:PORT], \
+                      or the name of a bus or an OPC UA source in the config";
+
 #[derive(clap::Args)]
+#[command(mut_arg("bus", |bus| bus.help(TARGET)))]
 pub struct Args {
     /// The unit id
     #[arg(long, default_value_t = 1)]
@@ -21,9 +25,9 @@ pub struct Args {
     /// coil, discrete, holding or input
     #[arg(long, default_value = "holding", value_parser = parse_table)]
     table: Table,
-    /// Counted from 0, as on the wire; 0x marks hex
+    /// Counted from 0, as on the wire; 0x marks hex. Modbus needs it
     #[arg(long, value_parser = parse_address)]
-    address: u16,
+    address: Option<u16>,
     /// How many registers or bits to read
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..=125))]
     count: u16,
@@ -32,6 +36,9 @@ pub struct Args {
     neighbours: u16,
     #[command(flatten)]
     bus: BusArgs,
+    #[cfg(feature = "opcua")]
+    #[command(flatten)]
+    browse: super::browse::Args,
 }
 
 fn parse_table(text: &str) -> Result<Table, &'static str> {
@@ -45,9 +52,20 @@ fn parse_address(text: &str) -> Result<u16, &'static str> {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
+    #[cfg(not(feature = "opcua"))]
+    if args.bus.is_opc_ua_url() {
+        return Err(crate::connectors::opcua::left_out().into());
+    }
+    #[cfg(feature = "opcua")]
+    if (args.address.is_none() || args.bus.is_url())
+        && let Some(server) = args.browse.server(&args.bus)?
+    {
+        return super::browse::run(&args.browse, &server);
+    }
+    let address = args.address.ok_or_else(|| Diagnostic::new("a probe of Modbus needs an --address"))?;
     let bus = args.bus.find()?;
-    let block = Block::new(args.table, args.address, args.count);
-    if args.address.checked_add(args.count - 1).is_none() {
+    let block = Block::new(args.table, address, args.count);
+    if address.checked_add(args.count - 1).is_none() {
         return Err(Diagnostic::new("--address and --count reach past 65535").into());
     }
     let Around { first, words, outcome, is_complete } = block_on(read_around(&bus, &args, block))?;

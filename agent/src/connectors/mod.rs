@@ -7,6 +7,8 @@ pub mod history;
 pub mod http;
 pub mod modbus;
 pub mod mqtt;
+#[cfg_attr(not(feature = "opcua"), path = "opcua/absent.rs")]
+pub mod opcua;
 #[cfg(test)]
 mod tests;
 
@@ -22,6 +24,7 @@ const CONNECTORS: &[Connector] = &[
     // In the order in which messages list their types.
     modbus::CONNECTOR,
     mqtt::CONNECTOR,
+    opcua::CONNECTOR,
     http::CONNECTOR,
     file::CONNECTOR,
     history::CONNECTOR,

@@ -133,6 +133,11 @@ impl Batch {
         self.entries.len() * size_of::<Entry>() + self.names.len() + self.bodies.len()
     }
 
+    /// Whether input that can wait must do so. The rest of the room is for polls.
+    fn holds_others_up(&self) -> bool {
+        self.bytes() >= InputQueue::BATCH_BYTES || self.row_bytes >= InputQueue::ROW_BYTES / 2
+    }
+
     fn push(&mut self, item: Item, name: &str, body: &[u8]) {
         self.row_bytes += match &item {
             Item::Poll(row) => row.heap_bytes(),
@@ -202,6 +207,22 @@ impl InputQueue {
         self.push_now(Item::Poll(row), source, b"");
     }
 
+    /// For a link whose rows can wait: returns once [`InputQueue::poll`] will not lose one.
+    #[cfg(feature = "opcua")]
+    pub async fn room_for_a_row(&self) {
+        loop {
+            let room = self.0.room.notified();
+            let has_room = {
+                let queue = lock(&self.0.queue);
+                !queue.paused && !queue.batch.holds_others_up()
+            };
+            if has_room {
+                return;
+            }
+            room.await;
+        }
+    }
+
     pub(super) fn link_event(&self, kind: LinkKind, name: &str, up: bool, detail: &str) {
         self.push_now(Item::Link { kind, up }, name, detail.as_bytes());
     }
@@ -249,7 +270,7 @@ impl InputQueue {
         queue.idle = false;
         std::mem::swap(batch, &mut queue.batch);
         drop(queue);
-        if batch.bytes() >= Self::BATCH_BYTES {
+        if batch.holds_others_up() {
             self.0.room.notify_waiters();
         }
     }

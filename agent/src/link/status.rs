@@ -9,7 +9,7 @@ pub enum LinkKind {
     #[default]
     Broker,
     Bus,
-    /// One unit of a polled source, named `source` or `source/device`.
+    /// One unit of a polled source, named `source` or `source/device`, or a source's OPC UA server.
     Device,
     /// The status lists these apart from the rest.
     Sink,

@@ -66,6 +66,12 @@ const COUNTERS: &[(&str, Meaning)] = &[
     ("discoveries", Harmless),
     ("points_left_out", Lasting("were not read")),
     ("points_unmatched", Passing("matched nothing")),
+    // OPC UA sources. What is missing or bad is counted again for as long as it stays so.
+    ("changes", Harmless),
+    ("nodes_missing", Passing("could not be read")),
+    ("bad_values", Passing("were bad, uncertain or too large")),
+    ("queue_overflows", Lasting("times the server dropped changes")),
+    ("messages_lost", Lasting("messages with changes were lost")),
     // Modbus sinks.
     ("writes_superseded", Harmless),
     ("writes_refused", Lasting("values were not written")),

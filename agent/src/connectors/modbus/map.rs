@@ -5,9 +5,8 @@ use weir_engine::config::decimal::Decimal;
 use weir_engine::config::item::{Item, Parsed, Written, parse_integer};
 use weir_engine::diagnostic::{Diagnostic, Place, abridged};
 
-use super::spelling::squeezed;
 use crate::config::Context;
-use crate::files::csv::{Cell, Sheet, SheetRow};
+use crate::files::csv::{Cell, Sheet, SheetRow, squeezed};
 
 /// Each key and the headings that mean it, best first, in lower case and without punctuation.
 const COLUMNS: &[(&str, &[&str])] = &[

@@ -5,6 +5,7 @@ use weir_engine::diagnostic::abridged;
 use weir_engine::number_types::{Coding, NumberType};
 
 use super::field::{Kind, Order, Table};
+use crate::files::csv::squeezed;
 
 pub const ORDERS: [(&str, Order); 4] = [
     ("ABCD", Order { reverse_words: false, swap_bytes: false }),
@@ -32,11 +33,6 @@ fn kind_named(name: &str) -> Option<Kind> {
         Coding::Float => Kind::Float { words },
         Coding::Bcd => Kind::Bcd { words },
     })
-}
-
-/// Lower case, with only the letters and digits.
-pub fn squeezed(text: &str) -> String {
-    text.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
 /// A table by its name, its function code, or the prefix of its references.

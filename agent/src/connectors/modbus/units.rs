@@ -6,10 +6,9 @@ use weir_engine::config::item::{Item, Parsed, Section, Written, parse_integer};
 use weir_engine::diagnostic::{Located, Place, abridged};
 use weir_engine::value::{Row, Value};
 
-use super::spelling::squeezed;
 use crate::config::Context;
 use crate::files::cells::Cells;
-use crate::files::csv::{Cell, Sheet, SheetRow};
+use crate::files::csv::{Cell, Sheet, SheetRow, squeezed};
 
 const MAX_UNITS: usize = 1000;
 const MAX_COLUMNS: usize = 64;
@@ -161,6 +160,7 @@ fn read_sheet(item: &Item, context: &mut Context) -> Parsed<List> {
         }
     }
     for row in &rows {
+        sheet.refuse_open_quote(row)?;
         if reader.is_device(row, context)? {
             reader.add(&row.cells)?;
         }
@@ -174,7 +174,6 @@ fn read_sheet(item: &Item, context: &mut Context) -> Parsed<List> {
 
 struct SheetReader<'a> {
     header: &'a [Cell],
-    separator: u8,
     /// The indexes of the columns that are added to rows.
     further: Vec<usize>,
     cells: Cells,
@@ -205,7 +204,6 @@ impl<'a> SheetReader<'a> {
         let cells = Cells::new(None, separator);
         Ok(SheetReader {
             header,
-            separator,
             further,
             cells,
             devices: HashMap::new(),
@@ -218,13 +216,6 @@ impl<'a> SheetReader<'a> {
     fn is_device(&self, SheetRow { line, cells }: &SheetRow, context: &mut Context) -> Parsed<bool> {
         let filled: Vec<(usize, &Cell)> =
             cells.iter().enumerate().filter(|(_, cell)| !cell.text.is_empty()).collect();
-        for (_, cell) in &filled {
-            let mut later_lines = cell.text.split(['\n', '\r']).skip(1);
-            if later_lines.any(|line| line.split(char::from(self.separator)).count() >= self.header.len()) {
-                let error = cell.place.error("this cell opens a quote that takes in the rows below");
-                return Err(error.help("close the quote, or remove it"));
-            }
-        }
         if cells[0].text.starts_with('#') {
             if self.item(cells, "unit").is_some_and(|unit| parse_integer(unit.word()).is_some()) {
                 let message = format!("row {line} starts with `#`, so it is left out");

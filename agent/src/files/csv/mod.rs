@@ -7,6 +7,6 @@ mod sheet;
 mod write;
 
 pub use self::reader::{Fed, Reader, Record, separators};
-pub use self::sheet::{Cell, Sheet, SheetRow};
+pub use self::sheet::{Cell, Sheet, SheetRow, squeezed};
 pub(super) use self::write::starts_like_formula;
 pub use self::write::write_record;

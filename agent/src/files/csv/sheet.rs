@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use weir_engine::diagnostic::{Place, SourceText};
+use weir_engine::diagnostic::{Diagnostic, Place, SourceText};
 
 use super::{Reader, separators};
 
@@ -32,6 +32,11 @@ pub struct Sheet {
     offset: usize,
 }
 
+/// A heading or a word in lower case, without spaces or punctuation.
+pub fn squeezed(text: &str) -> String {
+    text.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
 impl Sheet {
     /// Finds the first line that `is_header` accepts, under whichever separator gives one.
     pub fn open(source: &Arc<SourceText>, is_header: impl Fn(&[Cell]) -> bool) -> Option<Sheet> {
@@ -42,6 +47,18 @@ impl Sheet {
             sheet.header = sheet.by_ref().take(MAX_TITLE_LINES).find(|row| is_header(&row.cells))?.cells;
             Some(sheet)
         })
+    }
+
+    /// Refuses a row with a cell whose later lines look like rows themselves.
+    pub fn refuse_open_quote(&self, row: &SheetRow) -> Result<(), Diagnostic> {
+        for cell in &row.cells {
+            let mut later_lines = cell.text.split(['\n', '\r']).skip(1);
+            if later_lines.any(|line| line.split(char::from(self.separator)).count() >= self.header.len()) {
+                let error = cell.place.error("this cell opens a quote that takes in the rows below");
+                return Err(error.help("close the quote, or remove it"));
+            }
+        }
+        Ok(())
     }
 
     fn read_row(&mut self) -> Option<SheetRow> {
