@@ -15,8 +15,9 @@ ALLOWED = {
     "Unicode-3.0",
     "Zlib",
 }
-# MPL-2.0 binds only the crate's own files, which weir uses unchanged.
-ALLOWED_FOR_CRATE = {"serialport": {"MPL-2.0"}}
+# MPL-2.0 binds only the crate's own files, which weir uses unchanged. systemd/debian/copyright names these.
+OPC_UA = [f"async-opcua-{part}" for part in ("client", "core", "crypto", "macros", "nodes", "types")]
+ALLOWED_FOR_CRATE = {name: {"MPL-2.0"} for name in ["serialport", *OPC_UA]}
 TARGETS = ["x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu", "arm-unknown-linux-musleabihf"]
 
 
@@ -32,7 +33,7 @@ def permits(expression: str, allowed: set[str]) -> bool:
 
 def crates() -> set[tuple[str, str]]:
     command = ["cargo", "tree", "--locked", "--edges", "no-dev", "--prefix", "none", "--format", "{p}|{l}|"]
-    command += [f"--target={target}" for target in TARGETS]
+    command += ["--all-features", *(f"--target={target}" for target in TARGETS)]
     listing = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     return {(line.split()[0], line.split("|")[1]) for line in listing.splitlines() if line}
 

@@ -1,6 +1,7 @@
 """Where things are, how a figure is reported, and how processes are measured."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -38,7 +39,8 @@ def weir() -> Path:
     if named := os.environ.get("WEIR"):
         return Path(named).resolve(strict=True)
     build("cargo", "build", "--release", "--locked", "--target-dir", ROOT / "target")
-    return ROOT / "target/release/weir"
+    # The build of a package would replace it where it is.
+    return Path(shutil.copy(ROOT / "target/release/weir", WORK))
 
 
 def cpu_seconds(pid: int) -> float:

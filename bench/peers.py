@@ -84,9 +84,10 @@ class Site(ExitStack):
             + "".join(f"[rule.{name}]\nsql = {json.dumps(sql)}\n" for name, sql in rules.items())
         )
 
-    def start_weir(self) -> Process:
-        subprocess.run([weir(), "check", "--config", self.config], stdout=subprocess.DEVNULL, check=True)
-        process = self.spawn("weir", weir(), "run", "--config", self.config)
+    def start_weir(self, program: Path | None = None) -> Process:
+        program = program or weir()
+        subprocess.run([program, "check", "--config", self.config], stdout=subprocess.DEVNULL, check=True)
+        process = self.spawn("weir", program, "run", "--config", self.config)
         self.wait_logged("field", " sensors/#\n")
         return process
 

@@ -9,7 +9,7 @@ import tomllib
 
 import pytest
 
-from support import ROOT, Agent, weir
+from support import HOST, ROOT, Agent, free_port, table, weir
 from support.main_job import check_main_job
 
 UNIT = ROOT / "systemd/weir.service"
@@ -30,6 +30,14 @@ def unpacked(tmp_path):
 
 def test_the_packaged_binary_runs_the_main_job_outside_the_checkout(rig, unpacked):
     check_main_job(rig, program=[str(unpacked / "usr/bin/weir")])
+
+
+def test_the_package_has_the_opc_ua_client_and_its_notice(rig, unpacked):
+    url = f"opc.tcp://{HOST}:{free_port()}"
+    source = table("source.line", type="opcua", url=url, security="none", fields={"a": {"node": "i=1"}})
+    assert "1 node" in Agent(rig, source, program=[str(unpacked / "usr/bin/weir")]).command("check").stdout
+    notice = (unpacked / "usr/share/doc/weir/copyright").read_text()
+    assert "async-opcua" in notice and "Mozilla Public License 2.0" in notice
 
 
 def test_the_man_page_and_the_completions_know_every_command(unpacked):
@@ -126,7 +134,8 @@ def test_cross_is_used_where_a_container_engine_answers(tmp_path, unpacked):
     environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "CROSS_CONTAINER_ENGINE": "true"}
     package = tmp_path / output(tmp_path / "boards/build", "beaglebone-black", env=environment).strip()
 
-    options = f"--locked --package weir-agent --profile release --target {target} --target-dir target/cross"
+    options = "--locked --package weir-agent --profile release --features opcua"
+    options += f" --target {target} --target-dir target/cross"
     calls = (tmp_path / "calls").read_text().splitlines()
     assert calls[:2] == [f" build {options}", f"cortex-a8 run --quiet {options} -- generate man"]
     assert output("dpkg-deb", "--field", package, "Architecture") == "armhf\n"

@@ -206,7 +206,9 @@ impl TypeLoader for KeepAsBytes {
         context: &Context,
         length: Option<usize>,
     ) -> Option<EncodingResult<Box<dyn DynEncodable>>> {
-        let length = length.filter(|length| *length <= context.options().max_message_size + CHUNK_BYTES);
+        // The library allocates this length unchecked. It lets a message have one chunk more than the limit.
+        let most_bytes = (context.options().max_chunk_count + 1) * CHUNK_BYTES;
+        let length = length.filter(|length| *length <= most_bytes);
         FallbackTypeLoader.load_from_binary(type_id, stream, context, length)
     }
 }

@@ -20,7 +20,6 @@ const KEEP_ALIVE: Duration = Duration::from_secs(2);
 const LIFETIME: Duration = Duration::from_secs(60);
 /// Whatever a server makes of the intervals that it is asked for.
 const LONGEST_KEEP_ALIVE: Duration = Duration::from_secs(3600);
-const CHANGES_A_MESSAGE: u32 = 1000;
 const MAX_SUBSCRIPTIONS: usize = 20;
 
 /// What a server is asked for. It may revise each.
@@ -29,6 +28,7 @@ pub struct Pace {
     pub publishing: Duration,
     pub sample: Duration,
     pub queue: u32,
+    pub changes_a_message: usize,
 }
 
 /// A node that the server watches.
@@ -84,7 +84,7 @@ impl Subscriptions {
             requested_publishing_interval: milliseconds(self.pace.publishing),
             requested_lifetime_count: intervals_in(LIFETIME),
             requested_max_keep_alive_count: intervals_in(KEEP_ALIVE),
-            max_notifications_per_publish: CHANGES_A_MESSAGE,
+            max_notifications_per_publish: self.pace.changes_a_message as u32,
             publishing_enabled: true,
             priority: 0,
         };

@@ -16,8 +16,14 @@ use crate::link::{Reporter, Stop};
 
 /// How often missing nodes are tried again, and the namespaces are read.
 const REVIEW_EVERY: Duration = Duration::from_secs(10);
+const MOST_CHANGES_A_MESSAGE: usize = 1000;
 /// For the subscriptions that look for a value that is too large.
-const TRIAL: Pace = Pace { publishing: Duration::from_millis(100), sample: Duration::from_secs(1), queue: 1 };
+const TRIAL: Pace = Pace {
+    publishing: Duration::from_millis(100),
+    sample: Duration::from_secs(1),
+    queue: 1,
+    changes_a_message: MOST_CHANGES_A_MESSAGE,
+};
 
 #[derive(Clone, Copy)]
 enum State {
@@ -47,6 +53,8 @@ struct Watch<'a> {
     namespaces: Vec<String>,
     /// For each field.
     states: Vec<State>,
+    /// Lowered when messages turn out too large.
+    changes_a_message: usize,
 }
 
 pub async fn until_stopped<'a>(
@@ -57,7 +65,15 @@ pub async fn until_stopped<'a>(
     stop: &Stop,
 ) -> Result<(), Fault> {
     let states = vec![State::NoNamespace; source.fields.len()];
-    let mut watch = Watch { session, source, rows, reporter, namespaces: Vec::new(), states };
+    let mut watch = Watch {
+        session,
+        source,
+        rows,
+        reporter,
+        namespaces: Vec::new(),
+        states,
+        changes_a_message: MOST_CHANGES_A_MESSAGE,
+    };
     loop {
         let Some(subscribed) = unless(stop, watch.subscribe()).await else { return Ok(()) };
         let mut subscriptions = subscribed?;
@@ -74,7 +90,7 @@ pub async fn until_stopped<'a>(
         }
         let start_over = async {
             subscriptions.delete(watch.session).await?;
-            if outcome.is_err() { watch.set_oversized_aside().await } else { Ok(()) }
+            if outcome.is_err() { watch.make_messages_fit().await } else { Ok(()) }
         };
         unless(stop, start_over).await.transpose()?;
     }
@@ -97,7 +113,12 @@ impl Watch<'_> {
             Shape::Latest => 1,
             Shape::Changes { queue } => queue,
         };
-        let pace = Pace { publishing: self.source.publishing_interval(), sample: self.source.sample, queue };
+        let pace = Pace {
+            publishing: self.source.publishing_interval(),
+            sample: self.source.sample,
+            queue,
+            changes_a_message: self.changes_a_message,
+        };
         self.namespaces = self.session.namespaces().await?;
         let mut subscriptions = Subscriptions::create(self.session, pace).await?;
         self.monitor_the_missing(&mut subscriptions).await?;
@@ -249,28 +270,35 @@ impl Watch<'_> {
         self.reporter.down(format_args!("the server answers, but gives none of the nodes{example}"));
     }
 
-    /// A message that is too large does not say whose value made it so. Halving the list finds out.
-    async fn set_oversized_aside(&mut self) -> Result<(), Fault> {
+    /// A message that is too large does not say which values made it so. Halving the list finds out.
+    async fn make_messages_fit(&mut self) -> Result<(), Fault> {
         let nodes = self.nodes(|state| matches!(state, State::Awaited(_) | State::Reporting(..)));
+        let fewer = self.changes_a_message / 2;
         if self.fit_in_messages(&nodes).await? {
+            // It was a burst of changes, or a value that has shrunk since.
+            self.changes_a_message = fewer.max(1);
             return Ok(());
         }
-        let mut outcome = Err(Fault::TooLarge);
         let mut too_large = vec![&nodes[..]];
         while let Some(group) = too_large.pop() {
             if let [(handle, _)] = group {
                 self.states[*handle] = State::Oversized;
-                outcome = Ok(());
                 continue;
             }
             let (first, second) = group.split_at(group.len() / 2);
+            let mut both_fit = true;
             for half in [first, second] {
                 if !self.fit_in_messages(half).await? {
                     too_large.push(half);
+                    both_fit = false;
                 }
             }
+            if both_fit {
+                self.changes_a_message = self.changes_a_message.min(fewer).min(first.len());
+            }
         }
-        outcome
+        // Only a server that ignores the number can bring it this low.
+        if self.changes_a_message == 0 { Err(Fault::TooLarge) } else { Ok(()) }
     }
 
     /// Whether the present values of these nodes get through.
