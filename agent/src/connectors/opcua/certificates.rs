@@ -34,6 +34,8 @@ use crate::config::files::read_bytes;
 
 const CERTIFICATE_FILE: &str = "opcua-client.der";
 const KEY_FILE: &str = "opcua-client.key";
+/// Not the state directory itself, which the store keeps locked.
+const LOCK_FILE: &str = "opcua-client.lock";
 const KEY_BITS: usize = 2048;
 /// From 2000 to the end of 2049, since neither a gateway's clock nor a PLC's can be relied on.
 const VALID_FROM: Duration = Duration::from_secs(946_684_800);
@@ -147,37 +149,46 @@ fn uri_in(certificate: &Certificate) -> Option<String> {
 fn make_if_absent(folder: &Path, gateway: &str) -> Result<(), Box<dyn Error>> {
     let certificate_path = folder.join(CERTIFICATE_FILE);
     let key_path = folder.join(KEY_FILE);
+    if certificate_path.try_exists()? {
+        return Ok(());
+    }
     fs::create_dir_all(folder)?;
     // Other sources, and `weir probe`, may be here at the same time.
-    let turn = File::open(folder)?;
+    let turn = File::create(folder.join(LOCK_FILE))?;
+    give_to_owner_of(folder, &turn)?;
     turn.lock()?;
     if certificate_path.try_exists()? {
         return Ok(());
     }
     if !key_path.try_exists()? {
         let key = RsaPrivateKey::new(&mut OsRng, KEY_BITS)?;
-        write_whole(&turn, &key_path, key.to_pkcs8_pem(LineEnding::LF)?.as_bytes(), 0o600)?;
+        write_whole(folder, &key_path, key.to_pkcs8_pem(LineEnding::LF)?.as_bytes(), 0o600)?;
     }
     let key = RsaPrivateKey::from_pkcs8_pem(&fs::read_to_string(&key_path)?)?;
-    write_whole(&turn, &certificate_path, &self_signed(key, gateway)?.to_der()?, 0o644)?;
+    write_whole(folder, &certificate_path, &self_signed(key, gateway)?.to_der()?, 0o644)?;
     tracing::info!("opcua: made the client certificate {}", certificate_path.display());
     Ok(())
 }
 
-fn write_whole(folder: &File, path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+/// The service must be able to use what `sudo weir probe` has made.
+fn give_to_owner_of(folder: &Path, file: &File) -> io::Result<()> {
+    let owner = folder.metadata()?;
+    if rustix::process::geteuid().is_root() && owner.uid() != 0 {
+        fchown(file, Some(owner.uid()), Some(owner.gid()))?;
+    }
+    Ok(())
+}
+
+fn write_whole(folder: &Path, path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     let draft = path.with_extension("new");
     // What a crash left may have another mode.
     let _absent = fs::remove_file(&draft);
     let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&draft)?;
-    // The service must be able to read what `sudo weir probe` has made.
-    let owner = folder.metadata()?;
-    if rustix::process::geteuid().is_root() && owner.uid() != 0 {
-        fchown(&file, Some(owner.uid()), Some(owner.gid()))?;
-    }
+    give_to_owner_of(folder, &file)?;
     file.write_all(bytes)?;
     file.sync_all()?;
     fs::rename(&draft, path)?;
-    folder.sync_all()
+    File::open(folder)?.sync_all()
 }
 
 /// With the extensions that part 6 of the standard asks of an application's certificate.
