@@ -1,7 +1,7 @@
 """Peak RSS against the ceiling that `weir check` prints, and the policies at a cap.
 
 An unoptimised build has code that it never runs, so these tests also compare without code on both sides.
-WEIR_SOAK_MESSAGES=10000000 makes the test of flat memory as long as the one in the docs.
+WEIR_SOAK_MESSAGES=10000000 makes the test of flat memory a long one.
 """
 
 import json

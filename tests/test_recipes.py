@@ -46,6 +46,16 @@ def test_a_recipe_gives_the_rows_that_it_shows(rig, name):
     assert values_of(sent, title.removeprefix("# rows of ")) == from_lines(rows) != []
 
 
+def test_the_readmes_config_gives_each_tenants_day(rig):
+    (config,) = re.findall(r"```toml\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    (rig.dir / "weir.toml").write_text(config)
+    readings = [("06:00", "m1", 10), ("06:00", "m2", 50), ("06:10", "m1", 13), ("06:10", "m2", 54)]
+    lines = [f"2025-06-02T{time}Z,{device},Bakery,{kwh}\n" for time, device, kwh in readings]
+    (rig.dir / "meters.csv").write_text("".join(["ts,device,tenant,kwh\n", *lines]))
+    sent = replay(rig.dir, "weir replay --config weir.toml --input meters=meters.csv")
+    assert values_of(sent, "days") == [{"tenant": "Bakery", "used": 7}]
+
+
 def replay_site(name):
     folder = ROOT / "examples" / name
     config = (folder / "weir.toml").read_text()
