@@ -1,5 +1,6 @@
 """Benchmarks of `weir query` over files."""
 
+import bisect
 import itertools
 import json
 import os
@@ -131,6 +132,31 @@ def longer_windows() -> Iterator[Figure]:
     hundred, thousand, ten_thousand = nanoseconds_a_row(*map(sliding, (100, 1000, 10_000)))
     yield growth("Sliding window, 10,000 rows against 1,000", thousand, ten_thousand)
     yield growth("Sliding window, 10,000 rows against 100", hundred, ten_thousand, 1.5)
+
+
+def longer_medians() -> Iterator[Figure]:
+    """a sliding median with ten times the window, over noise and over a ramp"""
+    rows = jobs.readings(ROWS)
+
+    def sliding(column: str, width: int) -> Run:
+        sql = (
+            f"SELECT median({column}) AS mid FROM sensors"
+            f" GROUP BY WINDOW(WIDTH {width} MESSAGES STEP 1 MESSAGES)"
+        )
+        values = [getattr(row, column) for row in rows]
+        window = sorted(values[: width - 1])
+        expected = []
+        for leaving, entering in zip(values, values[width - 1 :], strict=False):
+            bisect.insort(window, entering)
+            expected.append({"mid": (window[(width - 1) // 2] + window[width // 2]) / 2})
+            del window[bisect.bisect_left(window, leaving)]
+        return query(sql, expected)
+
+    for title, column in (("noise", "temperature"), ("a ramp", "ts")):
+        runs = [sliding(column, width) for width in (100, 1000, 10_000)]
+        hundred, thousand, ten_thousand = nanoseconds_a_row(*runs)
+        yield growth(f"Sliding median of {title}, 1,000 rows against 100", hundred, thousand, 1.5)
+        yield growth(f"Sliding median of {title}, 10,000 rows against 1,000", thousand, ten_thousand, 1.5)
 
 
 def more_waiting() -> Iterator[Figure]:

@@ -30,7 +30,7 @@ def members(code, start):
         else:
             found[-1] += character
     tidied = (re.sub(r"pub(\(\w+\))? |#\[default\] |,(?= })", "", " ".join(one.split())) for one in found)
-    return [one for one in tidied if one and "serde(skip)" not in one]
+    return [one for one in tidied if one and not one.startswith("#[serde(skip)]")]
 
 
 def shapes(code):

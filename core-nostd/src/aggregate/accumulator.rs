@@ -3,6 +3,7 @@ use core::cmp::Ordering;
 use serde::{Deserialize, Serialize};
 
 use super::moments::Moments;
+use super::percentile::{Band, percentile};
 use super::{Aggregate, Arguments, Spread, Sum};
 use crate::sketch::{Digest, Frequent, Histogram, Registers};
 use crate::storage::List;
@@ -30,6 +31,8 @@ pub(crate) enum Accumulator<V: Datum, S: Storage> {
     Distinct(Registers<S>),
     Quantile(Digest<S>),
     Frequent(Frequent<V, S>),
+    /// A shortcut to a sliding percentile. It comes back from saved state empty.
+    Band(#[serde(skip)] Band<S>),
 }
 
 impl<V: Datum, S: Storage> Accumulator<V, S> {
@@ -77,6 +80,7 @@ impl<V: Datum, S: Storage> Accumulator<V, S> {
     fn owned_bytes(&self) -> usize {
         match self {
             Self::Empty | Self::Count(_) | Self::Sum(_) | Self::Truth(_) | Self::Moments(_) => 0,
+            Self::Band(_) => 0,
             Self::Pick(_, value, by) => value.heap_bytes() + by.heap_bytes(),
             Self::Lone(_, value) => value.heap_bytes(),
             Self::Values(values) => values.heap_bytes(),
@@ -90,7 +94,18 @@ impl<V: Datum, S: Storage> Accumulator<V, S> {
     /// Whether it holds something of an aggregate that is not [small](Aggregate::is_small).
     pub fn is_large(&self) -> bool {
         use Accumulator::*;
-        !matches!(self, Empty | Count(_) | Sum(_) | Truth(_) | Pick(..) | Moments(_))
+        !matches!(self, Empty | Count(_) | Sum(_) | Truth(_) | Pick(..) | Moments(_) | Band(_))
+    }
+
+    /// The numbers that it holds for an exact percentile.
+    pub fn numbers(&self) -> impl Iterator<Item = Number> {
+        let (lone, values) = match self {
+            Self::Lone(_, value) => (Some(value), None),
+            Self::Values(values) => (None, Some(values)),
+            _ => (None, None),
+        };
+        let values = values.into_iter().flat_map(Ring::iter).map(|(_, value)| value);
+        lone.into_iter().chain(values).filter_map(V::number)
     }
 
     #[inline(never)]
@@ -220,7 +235,9 @@ impl<V: Datum, S: Storage> Accumulator<V, S> {
                 float(libm::sqrt(moments.covariance(spread == Spread::Sample)))
             }
             (Self::Moments(moments), _) => float(moments.correlation()),
-            (Self::Values(values), Aggregate::Percentile(fraction)) => number(percentile(&values, fraction)),
+            (values @ Self::Values(_), Aggregate::Percentile(fraction)) => {
+                number(percentile(&mut listed::<_, S>(values.numbers()), fraction))
+            }
             (Self::Values(values), _) => {
                 let mut sorted = listed::<_, S>(values.iter());
                 sorted.sort_unstable_by_key(|(order, _)| *order);
@@ -244,19 +261,6 @@ fn listed<T, S: Storage>(items: impl Iterator<Item = T>) -> List<T, S> {
     // The items come from a container on the same storage, so they fit.
     items.map_while(|item| list.push(item).ok()).count();
     list
-}
-
-fn percentile<V: Datum, S: Storage>(values: &Ring<(u64, V), S>, fraction: f64) -> Option<Number> {
-    let mut numbers = listed::<_, S>(values.iter().filter_map(|(_, value)| value.number()));
-    let rank = fraction.clamp(0.0, 1.0) * numbers.len().checked_sub(1)? as f64;
-    let (_, low, above) = numbers.select_nth_unstable(rank as usize);
-    let share = rank - libm::floor(rank);
-    match above.iter().min() {
-        Some(high) if share > 0.0 => {
-            Number::float(crate::sketch::between(low.to_f64(), high.to_f64(), share))
-        }
-        _ => Some(low.into_exact()),
-    }
 }
 
 impl<V: Datum, S: Storage> Held for Accumulator<V, S> {

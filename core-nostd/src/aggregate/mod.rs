@@ -2,9 +2,11 @@
 
 mod accumulator;
 mod moments;
+mod percentile;
 mod sum;
 
 pub(crate) use accumulator::Accumulator;
+pub(crate) use percentile::Band;
 pub use sum::Sum;
 
 pub use crate::sketch::Buckets;

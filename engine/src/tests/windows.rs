@@ -362,3 +362,54 @@ fn sketches_keep_within_their_stated_error() {
         .sort_by_cached_key(|code| std::cmp::Reverse(codes.iter().filter(|other| *other == code).count()));
     assert_eq!(got["top"], json!(frequent[..10]));
 }
+
+/// Long enough windows that the percentiles come from their sorted bands: over noise, ramps and steps, with
+/// ties, nulls, rows of one millisecond and silences.
+#[test]
+fn long_sliding_percentiles_are_exact() {
+    for seed in 0..24 {
+        let random = &mut fastrand::Rng::with_seed(seed);
+        let (length, spread) = (random.i64(40..400), random.i64(1..200));
+        let fraction = [0.0, 0.05, 0.5, 0.5, 0.99, 1.0][random.usize(..6)];
+        let (mut time, mut level, mut slope) = (0, 0, 0);
+        let mut rows = Vec::new();
+        for _ in 0..1200 {
+            time += if random.u16(..400) == 0 { random.i64(0..length) } else { random.i64(0..3) };
+            if random.u8(..100) == 0 {
+                (level, slope) = (random.i64(-300..300), random.i64(-2..3));
+            }
+            level += slope;
+            rows.push((time, (random.u8(..10) > 0).then(|| level + random.i64(0..spread))));
+        }
+        let call = format!("percentile_cont(v, {fraction:?})");
+        let counted = format!("WINDOW(WIDTH {length} MESSAGES STEP 1 MESSAGES)");
+        let sql = match seed % 3 {
+            0 => format!("SELECT count(*) AS n, {call} AS p FROM s GROUP BY {counted}"),
+            1 => format!("SELECT count(*) AS n, {call} AS p FROM s GROUP BY SlidingWindow(ms, {length})"),
+            _ => format!(
+                "SELECT count(*) OVER (RANGE {0}ms) AS n, {call} OVER (RANGE {0}ms) AS p FROM s",
+                length + 1
+            ),
+        };
+        let mut want = Vec::new();
+        for (last, (time, _)) in rows.iter().enumerate() {
+            let first = match seed % 3 {
+                0 => (last + 1).checked_sub(length as usize),
+                _ => Some(rows.partition_point(|(earlier, _)| *earlier < time - length)),
+            };
+            let Some(first) = first else { continue };
+            let mut sorted: Vec<_> = rows[first..=last].iter().filter_map(|(_, value)| *value).collect();
+            sorted.sort_unstable();
+            let percentile = sorted.len().checked_sub(1).map(|top| {
+                let rank = fraction * top as f64;
+                let (low, high) = (sorted[rank as usize] as f64, sorted[rank.ceil() as usize] as f64);
+                low + (high - low) * rank.fract()
+            });
+            want.push(json!({"n": last + 1 - first, "p": percentile}));
+        }
+        let input: Vec<_> = rows.iter().map(|(time, value)| json!({"ts": time, "v": value})).collect();
+        let restarts = if seed < 3 { Restarts::FromSnapshot } else { Restarts::Never };
+        let got = Rig::new(plan_query(&sql, Some("ts"), 0, 1 << 20).unwrap(), restarts).answer(&input);
+        assert_rows(&got, &want, format_args!("seed {seed}: {sql}"));
+    }
+}

@@ -102,7 +102,9 @@ pub fn plan_bytes(stage: &Stage) -> usize {
     let joins = stage.joins.iter().chain(stage.pairing().into_iter().flat_map(|pairing| &pairing.tables));
     let joined_rows =
         joins.filter(|join| join.whole_row.is_some()).count() * 2 * Row::KEPT_COLUMNS * COLUMN_BYTES;
-    2048 + 256 * stage.nodes + joined_rows + zone + stage.pattern_bytes + wide_rows + spare_frames
+    // A sliding percentile keeps the values that lie near it in order, beside its limit.
+    let bands: usize = percentile_limits(stage).map(|limit_bytes| limit_bytes / 16).sum();
+    2048 + 256 * stage.nodes + joined_rows + zone + stage.pattern_bytes + wide_rows + spare_frames + bands
 }
 
 /// The most that one row's expressions may build, and the most that one output row may take.
@@ -134,19 +136,18 @@ fn pairing_bytes(stage: &Stage, window_bytes: usize) -> usize {
     window_bytes.saturating_mul(2).saturating_add(MAX_PAIRS as usize * pair_bytes)
 }
 
+/// The limit of each operator that has an exact percentile.
+fn percentile_limits(stage: &Stage) -> impl Iterator<Item = usize> {
+    let is_percentile = |aggregate: &Aggregate| matches!(aggregate, Aggregate::Percentile(_));
+    let window = stage.window.iter().filter(move |window| window.aggregates.iter().any(is_percentile));
+    let ranges = stage.analytics.iter().filter(
+        move |call| matches!(&call.kind, AnalyticKind::Range { aggregate, .. } if is_percentile(aggregate)),
+    );
+    window.map(|window| window.limit_bytes).chain(ranges.map(|call| call.limit_bytes))
+}
+
 /// An exact percentile works on a copy of its values, and on a list of their numbers, which is half as large.
 fn percentile_bytes(stage: &Stage) -> usize {
-    let is_percentile = |aggregate: &Aggregate| matches!(aggregate, Aggregate::Percentile(_));
-    let mut held_bytes = 0;
-    if let Some(window) = &stage.window
-        && window.aggregates.iter().any(is_percentile)
-    {
-        held_bytes = window.limit_bytes;
-    }
-    for call in &stage.analytics {
-        if matches!(&call.kind, AnalyticKind::Range { aggregate, .. } if is_percentile(aggregate)) {
-            held_bytes = held_bytes.max(call.limit_bytes);
-        }
-    }
+    let held_bytes = percentile_limits(stage).max().unwrap_or(0);
     held_bytes.saturating_add(held_bytes / 2)
 }

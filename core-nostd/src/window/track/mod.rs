@@ -1,3 +1,5 @@
+mod bands;
+
 use core::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -20,6 +22,7 @@ use crate::{Datum, Held, Ring, Storage};
 /// its own slice alone. Running totals are kept only at every [`stride`] slices, and are called *marks*.
 /// A result merges the cells up to the next mark, then that mark, then the sealed slices. Those are
 /// merged one by one until there are more than a stride of them, and from then on into `back`.
+/// Exact percentiles have [`bands`].
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
 pub(super) struct Track<V: Datum, S: Storage> {
@@ -141,6 +144,9 @@ impl<V: Datum, S: Storage> Track<V, S> {
             let add = |cell: &mut Accumulator<V, S>| cell.add(aggregate, row.order, arguments);
             lost += self.cells.update(at * width + lane, add).unwrap_or(0);
         }
+        if lost > 0 {
+            (0..width).for_each(|lane| self.forget_band(lane));
+        }
         if at < self.sealed as usize {
             self.add_to_partials(at, row);
         }
@@ -170,6 +176,12 @@ impl<V: Datum, S: Storage> Track<V, S> {
                     None => 0..usize::from(self.has_back(lane)),
                 };
                 holders.for_each(|holder| _ = self.back.update(holder * width + lane, add));
+            } else {
+                self.back.update(lane, |cell| {
+                    if let (Accumulator::Band(band), Some(number)) = (cell, arguments[0].number()) {
+                        band.add(number);
+                    }
+                });
             }
         }
     }
@@ -277,6 +289,11 @@ impl<V: Datum, S: Storage> Track<V, S> {
         if sketches(aggregates).next().is_some() {
             self.seal_sketches(old, is_new_front, aggregates);
         }
+        for (lane, aggregate) in aggregates.iter().enumerate() {
+            if let Aggregate::Percentile(fraction) = aggregate {
+                self.seal_band(lane, old, *fraction);
+            }
+        }
         sealed
     }
 
@@ -301,6 +318,11 @@ impl<V: Datum, S: Storage> Track<V, S> {
     /// One aggregate over the sealed slices, less the first `skip`.
     pub fn result(&self, aggregates: &[Aggregate], lane: usize, skip: usize) -> Accumulator<V, S> {
         let (aggregate, mut total) = (&aggregates[lane], Accumulator::Empty);
+        if skip == 0
+            && let Some(result) = self.band_result(aggregate, lane)
+        {
+            return result;
+        }
         let (width, front, sealed) = (aggregates.len(), self.front as usize, self.sealed as usize);
         // The slices to merge one by one, the mark that follows them, and whether `back` has the rest.
         let (end, mark, has_back) = match skip < front {
@@ -327,6 +349,7 @@ impl<V: Datum, S: Storage> Track<V, S> {
     /// aggregates hold that slice alone.
     pub fn pop(&mut self, mut evicted: impl FnMut(usize, Accumulator<V, S>)) {
         let width = self.width();
+        (0..width).for_each(|lane| self.take_oldest_from_band(lane));
         for lane in 0..width {
             self.cells.pop().into_iter().for_each(|cell| evicted(lane, cell));
         }
@@ -371,7 +394,10 @@ impl<V: Datum, S: Storage> Held for Track<V, S> {
         let width = self.width();
         let mut shed = false;
         for lane in 0..width {
-            shed |= self.cells.update(lane, Accumulator::shed) == Some(true);
+            if self.cells.update(lane, Accumulator::shed) == Some(true) {
+                self.forget_band(lane);
+                shed = true;
+            }
         }
         if !shed && self.slices.len() > 1 {
             self.pop(|_, _| {});
