@@ -18,7 +18,7 @@ ROWS = 1000
 
 
 def launcher(board: str) -> list[str]:
-    build("boards/build", "--no-container", board)
+    build("boards/build", "--no-container", "--no-opcua", board)
     return shlex.split((ROOT / "target/boards" / board / "launcher").read_text())
 
 
