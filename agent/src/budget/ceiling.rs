@@ -86,8 +86,9 @@ impl Ceiling {
         ceiling.add("store", store::MEMORY_BYTES as u64 + rows_in_transit);
         let rollups = streams.iter().filter_map(Stream::defined_as::<RollupSpec>);
         let longest_ring = rollups.map(|rollup| rollup.intervals).max().unwrap_or(0);
-        // The taps' own copy of a large row, and those on their way to tails and `weir history`.
-        ceiling.add("status", observe::memory_bytes(streams.len(), longest_ring) as u64 + 8 * row_bytes);
+        // A large row in the taps and on its way to the tails. One more in a page of history, and twice
+        // that with the escapes of the answer.
+        ceiling.add("status", observe::memory_bytes(streams.len(), longest_ring) as u64 + 5 * row_bytes);
         if config.agent.listen.is_some() {
             ceiling.add("latest values", observe::Latest::memory_bytes(plan, wiring) as u64 + row_bytes);
         }

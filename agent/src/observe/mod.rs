@@ -13,6 +13,7 @@ mod request;
 pub mod rollups;
 pub mod snapshot;
 mod status_rows;
+mod tail;
 mod taps;
 pub mod text;
 pub mod web;
@@ -23,7 +24,8 @@ pub use self::latest::Latest;
 pub use self::problems::{Verdict, summary};
 pub use self::request::{Request, Requester};
 pub use self::status_rows::StatusRows;
-pub use self::taps::{Tail, TapRequest, Taps};
+pub use self::tail::Tail;
+pub use self::taps::{TapRequest, Taps};
 
 /// What being watched can add to the process: taps, clients, and the answers being written to them.
 /// `longest_ring` is the greatest `intervals` of any rollup, or 0.

@@ -1,16 +1,16 @@
 //! Copies of passing rows, for `weir tail` and the page. They never hold the pipeline back.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use serde::Serialize;
-use tokio::sync::Notify;
 use weir_engine::json;
 use weir_engine::report::StreamKind;
-use weir_engine::value::{Number, Row};
+use weir_engine::value::Row;
 
 use super::latest::{Found, Latest, Search};
 use super::request::Responder;
+use super::tail::{Dispatcher, TAIL_BYTES, Tail};
 
 const RECENT_ROWS: usize = 5;
 /// Shared equally among the streams.
@@ -24,7 +24,6 @@ const BURST_ROWS: usize = 5000;
 /// The page counts as open, and the values as a sample, for this long.
 const LATELY_S: i64 = 10;
 const MAX_TAILS: usize = 4;
-const TAIL_BYTES: usize = 64 * 1024;
 
 pub enum TapRequest {
     /// Each stream's latest rows, newest first.
@@ -65,10 +64,11 @@ pub struct Taps {
     watched_until: i64,
     sampled_until: i64,
     scratch: Vec<u8>,
+    dispatcher: Dispatcher,
 }
 
 impl Taps {
-    /// A bound on all that is held here and by tails, apart from a copy of the largest row.
+    /// A bound on all that is held here and by tails, apart from copies of the largest row.
     pub const MEMORY_BYTES: usize = 2 * RECENT_BYTES + MAX_TAILS * 2 * TAIL_BYTES;
 
     /// Names the streams by their index, at start and after a reload. Tails follow their stream's name.
@@ -85,8 +85,7 @@ impl Taps {
             tap.recent.drain(..tap.recent.len().saturating_sub(rows));
         }
         for tail in old.values().flat_map(|tap| &tap.tails) {
-            tail.queue().ended = true;
-            tail.wake.notify_one();
+            tail.end();
         }
     }
 
@@ -142,9 +141,7 @@ impl Taps {
         let (rows, bytes) = self.share();
         let tap = &mut self.taps[stream];
         tap.tails.retain(|tail| Arc::strong_count(tail) > 1);
-        for tail in &tap.tails {
-            tail.push(ts, &self.scratch);
-        }
+        self.dispatcher.send(&tap.tails, ts, &self.scratch);
         tap.sampled_in = self.second;
         let oldest = if tap.recent.len() >= rows { tap.recent.pop_front() } else { None };
         let mut json = oldest.unwrap_or_default().json;
@@ -181,51 +178,6 @@ impl Taps {
         let tap = self.taps.iter_mut().find(|tap| tap.name == name).ok_or("there is no such stream")?;
         tap.tails.push(tail.clone());
         Ok(tail)
-    }
-}
-
-/// The rows waiting for one reader. It ends when the reader drops it.
-#[derive(Default)]
-pub struct Tail {
-    queue: Mutex<TailBatch>,
-    wake: Notify,
-}
-
-#[derive(Default)]
-pub struct TailBatch {
-    /// `{"ts":..,"values":{..}}`, a line each.
-    pub lines: Vec<u8>,
-    /// Rows that came after `lines` and did not fit.
-    pub missed: u64,
-    /// A reload removed the stream.
-    pub ended: bool,
-}
-
-impl Tail {
-    fn queue(&self) -> MutexGuard<'_, TailBatch> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn push(&self, ts: i64, values: &[u8]) {
-        let mut queue = self.queue();
-        // An empty queue takes any row, or a large one could never be seen.
-        let full = !queue.lines.is_empty() && queue.lines.len() + values.len() > TAIL_BYTES;
-        if full || queue.missed > 0 {
-            queue.missed += 1;
-            return;
-        }
-        queue.lines.extend_from_slice(b"{\"ts\":");
-        json::write_number(&mut queue.lines, Number::exact(ts));
-        for part in [b",\"values\":", values, b"}\n"] {
-            queue.lines.extend_from_slice(part);
-        }
-        self.wake.notify_one();
-    }
-
-    /// Waits for rows. Safe to cancel.
-    pub async fn next(&self) -> TailBatch {
-        self.wake.notified().await;
-        std::mem::take(&mut self.queue())
     }
 }
 

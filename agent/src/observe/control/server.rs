@@ -4,11 +4,13 @@ use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::Mutex;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
@@ -79,13 +81,14 @@ fn remove_stale(path: &Path) -> io::Result<()> {
 
 async fn accept(listener: UnixListener, requester: Requester) {
     let mut clients = JoinSet::new();
+    let history_turn = Arc::new(Mutex::new(()));
     loop {
         while clients.try_join_next().is_some() {}
         if clients.len() >= MAX_CLIENTS {
             clients.join_next().await;
         }
         match listener.accept().await {
-            Ok((stream, _)) => drop(clients.spawn(serve(stream, requester.clone()))),
+            Ok((stream, _)) => drop(clients.spawn(serve(stream, requester.clone(), history_turn.clone()))),
             Err(error) => {
                 tracing::warn!("control socket: cannot accept a client: {error}");
                 sleep(CLIENT_PATIENCE).await;
@@ -94,10 +97,12 @@ async fn accept(listener: UnixListener, requester: Requester) {
     }
 }
 
-async fn serve(mut stream: UnixStream, requester: Requester) -> io::Result<()> {
+/// A page of history may hold the largest row, so clients take turns for those.
+async fn serve(mut stream: UnixStream, requester: Requester, history_turn: Arc<Mutex<()>>) -> io::Result<()> {
     let mut line = Vec::new();
     let mut reader = BufReader::new((&mut stream).take(MAX_QUESTION_BYTES));
     timeout(CLIENT_PATIENCE, reader.read_until(b'\n', &mut line)).await??;
+    let _turn;
     let answer = match serde_json::from_slice(&line) {
         Ok(Question::Status) => encode(&requester.ask(Request::Snapshot).await),
         Ok(Question::Rollup { target, first_key }) => {
@@ -107,6 +112,7 @@ async fn serve(mut stream: UnixStream, requester: Requester) -> io::Result<()> {
             encode(&requester.ask(|reply| Request::Table(name, first, reply)).await)
         }
         Ok(Question::History(query)) => {
+            _turn = history_turn.lock().await;
             encode(&requester.ask(|reply| Request::History(query, reply)).await.flatten())
         }
         Ok(Question::Tail(name)) => {
@@ -136,6 +142,9 @@ async fn follow(mut stream: UnixStream, tail: &Tail) -> io::Result<()> {
             // A client says nothing more, so this is it hanging up.
             _ = stream.read_u8() => return Ok(()),
         };
+        if let Some(line) = batch.large_line {
+            stream.write_all(&line).await?;
+        }
         stream.write_all(&batch.lines).await?;
         if batch.missed > 0 {
             stream.write_all(&encode(&TailNotice::Missed(batch.missed))?).await?;
