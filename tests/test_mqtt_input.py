@@ -114,6 +114,18 @@ def test_clashing_client_ids_are_named(rig, version):
     wait_error(agent, "field", "client id")
 
 
+def test_a_broker_that_keeps_hanging_up_is_a_warning(rig):
+    def serve(connection, _hello):
+        connection.sendall(b"\x20\x02\x00\x00")
+        packet_id = connection.recv(1000)[2:4]
+        connection.sendall(b"\x90\x03" + packet_id + b"\x01")
+
+    broker = f'[broker.field]\nurl = "{scripted_server(rig, serve)}"\nversion = "3.1.1"'
+    agent = Agent(rig, broker, mqtt_source("s", "s/#")).start()
+    wait_counted(agent, "field", "relapses")
+    assert "relapses" in [problem["cause"] for problem in agent.status()["problems"]]
+
+
 @pytest.mark.parametrize("answer_to_5", [b"\x20\x02\x00\x01", b""], ids=["refuses", "hangs up"])
 def test_it_falls_back_to_3_1_1_and_reports_a_refused_subscription(rig, answer_to_5):
     def serve(connection, hello):

@@ -50,6 +50,47 @@ def test_a_mistake_in_a_table_is_named(rig, content, cause):
     assert cause in query(rig, content.encode(), status=2).stderr
 
 
+def check(rig, *tables):
+    broker = table("broker.field", url="mqtt://127.0.0.1:1")
+    return Agent(rig, broker, mqtt_source("s", "s"), *tables, file_sink("joined")).command("check").stderr
+
+
+@pytest.mark.parametrize(
+    ("rows", "warning"),
+    [
+        ("m3,east,forty\n", "line 4: `forty` is no number, and most of `ct` are numbers"),
+        ("m3,east,\n", "line 4: a cell is empty, and most of `ct` are numbers"),
+        ("12,east,5\n", "line 3: the key `007` is text, so the number 7 does not match it"),
+        ("m3,east,5\n", None),
+    ],
+)
+def test_a_likely_slip_in_a_table_is_a_warning(rig, rows, warning):
+    (rig.dir / "register.csv").write_text(REGISTER + rows)
+    said = check(rig, table("table.register", key="device", file="register.csv"), rule("joined", JOIN))
+    assert warning in said if warning else "register.csv" not in said
+
+
+def test_the_key_tells_a_header_from_a_title_of_the_same_width(rig):
+    (rig.dir / "reasons.csv").write_text("Reasons;2025\ncode;reason\nE1;jam\nE2;no material\n")
+    agent, _ = feed(rig, table("table.reasons", key="code", file="reasons.csv"))
+    assert from_lines(agent.command("table", "reasons", "--json").stdout) == [
+        {"code": "E1", "reason": "jam"},
+        {"code": "E2", "reason": "no material"},
+    ]
+
+
+def test_a_table_that_lacks_its_key_or_a_column_is_a_warning(rig):
+    limits = rule("limits", "SELECT device, max_kw FROM s")
+    joined = rule("joined", "SELECT s.kw, t.max_kv FROM s JOIN t ON t.device = s.device")
+    said = check(rig, limits, table("table.t", from_="limits"), joined)
+    assert "the table `t` has no key, so it holds only the latest row" in said
+    assert re.search(r"warning: .*`max_kv`", said)
+
+
+def test_the_keys_that_a_table_lacks_are_counted(rig):
+    assert "keys that a table lacked: 1 (the first is `7`)" in query(rig, REGISTER.encode()).stderr
+
+
 def test_a_query_puts_rows_in_order():
     rows = to_lines({"ts": ts} for ts in (2000, 1000, 9000, 500, 8000))
     done = weir("query", "--time-field", "ts", "--reorder", "5s", "SELECT ts FROM s", input=rows)

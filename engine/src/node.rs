@@ -210,6 +210,9 @@ pub struct Tally {
     pub waits_expired: u64,
     pub clock_resets: u64,
     pub dropped_pairs: u64,
+    pub unjoined: u64,
+    /// The first part of the latest key that a table lacked.
+    pub unjoined_key: Option<Value>,
 }
 
 impl Tally {
@@ -235,6 +238,6 @@ impl Tally {
     pub fn is_clean(&self) -> bool {
         let Losses { keys, values, empty_results } = self.losses;
         let rows = self.failed | self.invalid_values | self.late | self.released_early | self.waits_expired;
-        keys | values | empty_results | rows | self.clock_resets | self.dropped_pairs == 0
+        keys | values | empty_results | rows | self.clock_resets | self.dropped_pairs | self.unjoined == 0
     }
 }

@@ -124,6 +124,9 @@ pub struct StreamCounters {
     pub clock_resets: u64,
     /// Pairs of a window's join that were left out, past the limit for one window.
     pub dropped_pairs: u64,
+    /// Rows whose key a joined table lacked, and the first such key.
+    pub unjoined: u64,
+    pub first_unjoined: Option<String>,
     /// Why the latest row failed, cut to a line.
     pub last_failure: Option<String>,
 }

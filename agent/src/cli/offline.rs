@@ -125,11 +125,16 @@ fn troubles(counters: &StreamCounters) -> String {
         (counters.released_early, "waiting rows released early"),
         (counters.dropped_pairs, "joined rows left out"),
     ];
-    let parts: Vec<_> = counts
+    let mut parts: Vec<_> = counts
         .iter()
         .filter(|(count, _)| *count > 0)
         .map(|(count, what)| format!("{what}: {count}"))
         .collect();
+    if counters.unjoined > 0 {
+        let first =
+            counters.first_unjoined.as_ref().map(|key| format!(" (the first is `{}`)", printable(key)));
+        parts.push(format!("keys that a table lacked: {}{}", counters.unjoined, first.unwrap_or_default()));
+    }
     parts.join(", ")
 }
 

@@ -30,6 +30,8 @@ impl ColumnWatch {
         // A node with several inputs may find its column in another.
         let readers = plan.streams().iter().filter(|stream| stream.inputs == [source]);
         let mut unseen: Vec<Text> = readers.flat_map(|stream| &stream.needs).cloned().collect();
+        let joined = plan.streams().iter().flat_map(|stream| &stream.needs_from);
+        unseen.extend(joined.filter(|(giver, _)| *giver == source).map(|(_, column)| column.clone()));
         unseen.sort_unstable();
         unseen.dedup();
         ColumnWatch {

@@ -78,7 +78,13 @@ impl Context {
 }
 
 impl RowFiles for Context {
-    fn read(&mut self, file: &Located<String>, cap_bytes: usize, each: &mut EachRow) -> Parsed<Vec<Text>> {
+    fn read(
+        &mut self,
+        file: &Located<String>,
+        key: &[Text],
+        cap_bytes: usize,
+        each: &mut EachRow,
+    ) -> Parsed<Vec<Text>> {
         let value = Written::Text(file.value.clone());
         let item =
             Item { key: "file".into(), key_place: file.place.clone(), value, place: file.place.clone() };
@@ -93,6 +99,6 @@ impl RowFiles for Context {
             counted_bytes = held_bytes;
             Ok(held_bytes)
         };
-        Recording::of_text(&source).read_whole(&file.place, &mut count_each, &mut self.warnings)
+        Recording::of_text(&source).read_whole(&file.place, key, &mut count_each, &mut self.warnings)
     }
 }

@@ -34,6 +34,12 @@ impl Sampled {
         self.cells.get(column).is_some_and(|cell| is_data(cell))
     }
 
+    /// Whether it has each of these names, of which there is at least one, and a name beside them.
+    pub fn names_all(&self, names: &[Text]) -> bool {
+        (1..self.cells.len()).contains(&names.len())
+            && names.iter().all(|name| self.cells.iter().any(|cell| cell == name))
+    }
+
     pub fn is_remark(&self) -> bool {
         let Some(first) = self.cells.first() else { return true };
         (first.starts_with('#') && first != "#") || first.ends_with(':') || first.starts_with("sep=")

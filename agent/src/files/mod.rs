@@ -14,8 +14,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use weir_engine::diagnostic::SourceText;
-use weir_engine::value::Row;
 use weir_engine::value::columns::Columns;
+use weir_engine::value::{Row, Text};
 
 pub use self::cells::{Cells, DecimalMark};
 use self::encoding::{Encoding, UTF_8};
@@ -47,6 +47,9 @@ pub struct CsvOptions {
     /// The encoding of a file with no byte order mark, such as windows-1250 or utf-16le [default: UTF-8, or else windows-1252]
     #[arg(long, value_name = "NAME", value_parser = parse_encoding)]
     encoding: Option<&'static Encoding>,
+    /// Columns that the file must have. They tell its header from a title.
+    #[arg(skip)]
+    known_columns: Vec<Text>,
 }
 
 fn parse_encoding(name: &str) -> Result<&'static Encoding, &'static str> {

@@ -67,7 +67,10 @@ impl CsvRows {
                 let header = sample.iter().find(|record| record.line == line);
                 Some(header.ok_or(format!("no record starts on line {line}"))?)
             }
-            None => Some(find_header(&sample)?),
+            None => {
+                let named = sample.iter().find(|record| record.names_all(&options.known_columns));
+                Some(named.map_or_else(|| find_header(&sample), Ok)?)
+            }
         };
         let header_line = header.map_or(0, |header| header.line);
         let below: Vec<_> =

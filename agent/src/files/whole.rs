@@ -14,9 +14,11 @@ impl Recording {
     pub fn read_whole(
         mut self,
         place: &Place,
+        key: &[Text],
         each: &mut EachRow,
         warnings: &mut Vec<Diagnostic>,
     ) -> Parsed<Vec<Text>> {
+        self.options.known_columns = key.to_vec();
         let mut row = Row::new();
         let mut skipped = 0;
         loop {

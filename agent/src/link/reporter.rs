@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::sync::{Arc, Mutex, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use weir_engine::diagnostic::{abridged, printable};
 use weir_engine::report::Event;
@@ -12,6 +12,18 @@ use crate::rate_limit::{RateLimit, TokenBucket};
 
 const MAX_DETAIL_CHARS: usize = 400;
 const WARNINGS: RateLimit = RateLimit { burst: 1, period_ms: 60_000 };
+/// An input whose outages are this close is unreliable, even while it is up.
+const RELAPSE_WITHIN: Duration = Duration::from_secs(15 * 60);
+
+/// How many outages in a row are no warning. A device's two may be one repair. A broker keeps most messages
+/// meanwhile, but not if two clients with one id throw each other out. A sink's rows just wait.
+fn outages_allowed(kind: LinkKind) -> u32 {
+    match kind {
+        LinkKind::Device => 2,
+        LinkKind::Broker => 5,
+        _ => u32::MAX,
+    }
+}
 
 /// All that is known of one link.
 #[derive(Clone, Debug)]
@@ -23,6 +35,8 @@ pub struct LinkReport {
     pub last_error: Option<(Instant, String)>,
     pub last_reading: Option<Instant>,
     pub counters: Vec<Counter>,
+    /// The outages since it was last up for `RELAPSE_WITHIN`.
+    pub close_outages: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -81,6 +95,7 @@ impl Reporters {
             last_error: None,
             last_reading: None,
             counters: Vec::new(),
+            close_outages: 0,
         }));
         let mut all = lock(&self.all);
         all.retain(|known| known.strong_count() > 0);
@@ -122,7 +137,11 @@ impl Reporter {
         let cause = tidy(cause);
         let now = Instant::now();
         let mut health = lock(&self.health);
+        let mut is_relapse = false;
         if health.state != LinkState::Down {
+            let earlier = if health.since.elapsed() < RELAPSE_WITHIN { health.close_outages } else { 0 };
+            health.close_outages = earlier.saturating_add(1);
+            is_relapse = health.close_outages > outages_allowed(health.kind);
             health.state = LinkState::Down;
             health.since = now;
             health.count("outages", 1);
@@ -131,7 +150,11 @@ impl Reporter {
         } else {
             tracing::debug!("{} {} is still down: {cause}", health.kind.noun(), health.name);
         }
-        health.last_error = Some((now, cause));
+        drop(health);
+        if is_relapse {
+            self.problem("relapses", 1, format_args!("it keeps going down: {cause}"));
+        }
+        lock(&self.health).last_error = Some((now, cause));
     }
 
     /// Adds a row to `weir_events` that is named after this link, which is a sink.

@@ -37,6 +37,8 @@ const COUNTERS: &[(&str, Meaning)] = &[
     ("released_early", InField),
     ("dropped_pairs", Lasting("were past the limit of a join for one window; narrow ON or the window")),
     ("waits_expired", Harmless),
+    // A join with a list of the wanted devices is meant to drop the others.
+    ("unjoined", Harmless),
     // Any link. While it is down, its state is the problem.
     ("outages", Harmless),
     // Brokers.

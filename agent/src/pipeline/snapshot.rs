@@ -157,6 +157,8 @@ impl Pipeline {
             skipped_windows,
             clock_resets,
             dropped_pairs,
+            unjoined,
+            first_unjoined: _,
             last_failure,
         } = counts;
         let details = [
@@ -170,6 +172,7 @@ impl Pipeline {
             ("waits_expired", waits_expired),
             ("skipped_windows", skipped_windows),
             ("dropped_pairs", dropped_pairs),
+            ("unjoined", unjoined),
             ("clock_resets", clock_resets),
             ("oversized", activity.oversized),
         ];

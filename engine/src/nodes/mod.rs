@@ -18,8 +18,14 @@ type Definitions = Vec<Arc<dyn Definition>>;
 pub trait RowFiles {
     /// Gives `each` every row with its line, and stops at its first error. Returns the columns that the
     /// file's header names, if it has one, since some may be empty in every row. A file that is far too large
-    /// for a table of `cap_bytes` may be refused unread.
-    fn read(&mut self, file: &Located<String>, cap_bytes: usize, each: &mut EachRow) -> Parsed<Vec<Text>>;
+    /// for a table of `cap_bytes` may be refused unread. The header is the line that names the `key`.
+    fn read(
+        &mut self,
+        file: &Located<String>,
+        key: &[Text],
+        cap_bytes: usize,
+        each: &mut EachRow,
+    ) -> Parsed<Vec<Text>>;
 }
 
 /// Answers with the bytes that the rows so far take.

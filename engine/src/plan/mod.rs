@@ -69,12 +69,17 @@ impl<'a> Planner<'a> {
 
     /// Warns of a column that no input can have.
     pub fn warn_if_absent(&mut self, column: &str, place: impl FnOnce() -> Place) {
-        let Some(lists) = self.inputs().map(|input| input.names.as_ref()).collect::<Option<Vec<_>>>() else {
+        self.warn_if_absent_from(&self.streams[self.id].inputs, column, place);
+    }
+
+    pub fn warn_if_absent_from(&mut self, inputs: &[StreamId], column: &str, place: impl FnOnce() -> Place) {
+        let inputs: Vec<&Stream> = inputs.iter().map(|input| &self.streams[*input]).collect();
+        let Some(lists) = inputs.iter().map(|input| input.names.as_ref()).collect::<Option<Vec<_>>>() else {
             return;
         };
         let known = || lists.iter().copied().flatten().map(Text::as_str);
         if known().all(|name| name != column) {
-            let subject = match self.inputs().collect::<Vec<_>>()[..] {
+            let subject = match inputs[..] {
                 [only] => format!("`{}` has no column", only.name),
                 _ => "no input has a column".into(),
             };

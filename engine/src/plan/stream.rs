@@ -47,6 +47,8 @@ pub struct Stream {
     pub reads: Columns,
     /// Those of them whose absence from every row is worth a warning.
     pub needs: Vec<Text>,
+    /// The same for the columns that its joins take from one certain stream.
+    pub needs_from: Vec<(StreamId, Text)>,
     /// The rollups and tables that it looks at.
     pub lookups: Vec<StreamId>,
     pub event_time: bool,
@@ -119,6 +121,7 @@ impl Stream {
             keys: Vec::new(),
             reads: Columns::NONE,
             needs: Vec::new(),
+            needs_from: Vec::new(),
             lookups: Vec::new(),
             event_time: false,
             time_field: None,

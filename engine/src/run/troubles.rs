@@ -22,6 +22,10 @@ impl Pass<'_> {
         counters.waits_expired += tally.waits_expired;
         counters.clock_resets += tally.clock_resets;
         counters.dropped_pairs += tally.dropped_pairs;
+        counters.unjoined += tally.unjoined;
+        if let (None, Some(key)) = (&counters.first_unjoined, &tally.unjoined_key) {
+            counters.first_unjoined = Some(abridged(&key.to_string(), 40));
+        }
         counters.skipped_windows += losses.empty_results;
         if let Some(fault) = &tally.last_invalid {
             self.out.trouble(id, &format_args!("a value was skipped: {fault}"));

@@ -119,7 +119,13 @@ fn read_spec(text: &str) -> Parsed<Spec> {
 struct InlineFiles;
 
 impl nodes::RowFiles for InlineFiles {
-    fn read(&mut self, file: &Located<String>, _: usize, each: &mut nodes::EachRow) -> Parsed<Vec<Text>> {
+    fn read(
+        &mut self,
+        file: &Located<String>,
+        _: &[Text],
+        _: usize,
+        each: &mut nodes::EachRow,
+    ) -> Parsed<Vec<Text>> {
         let rows = json::parse(&file.value).unwrap();
         for (line, row) in (1..).zip(rows.need_array().unwrap().iter()) {
             each(line, row.need_object().unwrap())?;

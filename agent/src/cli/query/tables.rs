@@ -30,11 +30,17 @@ pub fn read(tables: &[(String, String)], sql: &Located<String>, cap_bytes: usize
 struct OnDisk;
 
 impl RowFiles for OnDisk {
-    fn read(&mut self, file: &Located<String>, _: usize, each: &mut EachRow) -> Parsed<Vec<Text>> {
+    fn read(
+        &mut self,
+        file: &Located<String>,
+        key: &[Text],
+        _: usize,
+        each: &mut EachRow,
+    ) -> Parsed<Vec<Text>> {
         let recording = Recording::open(file.value.as_ref(), &CsvOptions::default());
         let mut warnings = Vec::new();
         let header =
-            recording.map_err(|why| file.place.error(why))?.read_whole(&file.place, each, &mut warnings);
+            recording.map_err(|why| file.place.error(why))?.read_whole(&file.place, key, each, &mut warnings);
         for warning in warnings {
             note(format_args!("warning: {}", printable(&warning.message)));
         }

@@ -20,10 +20,6 @@ use super::value::{self, Missing};
 use crate::link::net::Backoff;
 use crate::link::{LinkKind, Reporter, Reporters};
 
-/// A unit whose outages are this close is unreliable, even while it is up.
-const RELAPSE_WITHIN: Duration = Duration::from_secs(15 * 60);
-/// Two close outages may be one repair.
-const RELAPSES_ALLOWED: u32 = 1;
 /// A request of this many registers may be too long for a device.
 const LONG_READ: u16 = 16;
 /// A SunSpec device may gain a model without an outage, as when its battery is switched on.
@@ -36,8 +32,6 @@ pub struct Device<'a> {
     port: &'a Port,
     shares_bus: bool,
     is_down: bool,
-    recovered_at: Option<Instant>,
-    relapses: u32,
     agenda: Agenda,
     discovery: Discovery,
     /// For SunSpec, while the agenda's layout is believed.
@@ -77,8 +71,6 @@ impl<'a> Device<'a> {
             port: &bus.port,
             shares_bus: bus.sources.len() > 1 || source.units.len() > 1,
             is_down: false,
-            recovered_at: None,
-            relapses: 0,
             agenda: Agenda::new(source.layout.clone()),
             discovery: Discovery::default(),
             discovered_at: None,
@@ -121,9 +113,7 @@ impl<'a> Device<'a> {
             return None;
         };
         self.backoff.succeeded();
-        if std::mem::take(&mut self.is_down) {
-            self.recovered_at = Some(Instant::now());
-        }
+        self.is_down = false;
         self.reporter.up();
         self.reporter.reading();
         if let Some(cause) = poll.cause {
@@ -133,13 +123,6 @@ impl<'a> Device<'a> {
     }
 
     fn go_down(&mut self, cause: &str) {
-        if !self.is_down {
-            let is_relapse = self.recovered_at.is_some_and(|at| at.elapsed() < RELAPSE_WITHIN);
-            self.relapses = if is_relapse { self.relapses + 1 } else { 0 };
-            if self.relapses > RELAPSES_ALLOWED {
-                self.reporter.problem("relapses", 1, format_args!("it keeps missing polls: {cause}"));
-            }
-        }
         self.is_down = true;
         self.reporter.count("polls_failed", 1);
         self.reporter.down(cause);

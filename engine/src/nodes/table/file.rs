@@ -6,6 +6,7 @@ use weir_core::join::{Latest, LatestSettings};
 use weir_core::{Held, Lookup, Losses};
 
 use super::key::KeyReader;
+use super::slips::ColumnSurvey;
 use crate::config::item::Parsed;
 use crate::diagnostic::{Diagnostic, Located, abridged};
 use crate::nodes::RowFiles;
@@ -13,6 +14,8 @@ use crate::units::format_size;
 use crate::value::costs::{COLUMN_BYTES, VALUE_BYTES};
 use crate::value::heap::{Heap, KeyParts};
 use crate::value::{Row, Text, Value, text_heap_bytes};
+
+const MAX_SLIPS: usize = 10;
 
 /// The cells of all rows lie in one list, without their names. That halves the memory, and spares a
 /// lookup two misses of the cache.
@@ -23,6 +26,8 @@ pub struct FileRows {
     rows: Latest<Value, Cells, Heap>,
     /// What the names and the cells take.
     content_bytes: usize,
+    /// Warnings of cells that look wrong.
+    pub slips: Vec<Diagnostic>,
 }
 
 /// Where one row's cells are, in the order of the columns. Those past its end are null.
@@ -39,23 +44,33 @@ impl FileRows {
         file: &Located<String>,
         key: &[Text],
         cap_bytes: usize,
+        has_streams: bool,
         files: &mut dyn RowFiles,
     ) -> Parsed<Self> {
         let mut table = FileRows::default();
         let mut keys = KeyReader::default();
         let mut places = HashMap::new();
+        let mut surveys: Vec<ColumnSurvey> = Vec::new();
         // Where each row's cells start, and its line.
-        let mut lines: Vec<(u32, u64)> = Vec::new();
-        let header = files.read(file, cap_bytes, &mut |line, row| {
+        let (mut starts, mut lines) = (Vec::new(), Vec::new());
+        let header = files.read(file, key, cap_bytes, &mut |line, row| {
             let at_line =
                 |message: String| file.place.error(format!("{}, line {line}: {message}", file.value));
             let parts = keys.read(key, row).map_err(|column| lacks_key(column, row, &at_line))?;
             if let Some(earlier) = table.find(&KeyParts(parts)) {
-                let earlier = lines[lines.partition_point(|(start, _)| *start < earlier.start)].1;
+                let earlier = lines[starts.partition_point(|start| *start < earlier.start)];
                 return Err(repeats_key(parts, earlier, &at_line));
             }
-            lines.push((table.cells.len() as u32, line));
+            let start = table.cells.len();
             table.add(parts, row, &mut places);
+            surveys.resize_with(table.columns.len(), ColumnSurvey::default);
+            for (survey, cell) in
+                surveys.iter_mut().zip(&table.cells[start..]).filter(|(_, cell)| !cell.is_null())
+            {
+                survey.see(cell, lines.len(), line);
+            }
+            starts.push(start as u32);
+            lines.push(line);
             if table.bytes() > cap_bytes {
                 let error = at_line(format!("the table takes more than {}", format_size(cap_bytes as u64)));
                 return Err(error.help("raise its `memory`, or take out the columns that no rule reads"));
@@ -66,6 +81,14 @@ impl FileRows {
             table.place_of(name, &mut places);
         }
         table.cells.shrink_to_fit();
+        let slips = table.columns.iter().zip(&surveys).filter_map(|(name, survey)| {
+            if key.contains(name) {
+                survey.slip_of_key(file)
+            } else {
+                survey.slip(name, file, &lines, has_streams)
+            }
+        });
+        table.slips = slips.take(MAX_SLIPS).collect();
         Ok(table)
     }
 

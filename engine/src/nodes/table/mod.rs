@@ -4,6 +4,7 @@ mod file;
 mod key;
 mod node;
 mod plan;
+mod slips;
 mod spec;
 mod state;
 

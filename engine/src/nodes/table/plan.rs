@@ -38,6 +38,7 @@ impl TablePlan {
                 .warnings
                 .push(file.place.error(format!("{} has no rows, so no join matches", file.value)));
         }
+        planner.warnings.extend(spec.file_rows.slips.iter().cloned());
         if !spec.from.is_empty() {
             if spec.memory_bytes < ONE_KEY_BYTES {
                 return Err(too_small(&spec.name.place, spec.memory_bytes, ONE_KEY_BYTES));

@@ -53,7 +53,7 @@ impl TableSpec {
         memory_bytes: usize,
         files: &mut dyn RowFiles,
     ) -> Parsed<TableSpec> {
-        let file_rows = Arc::new(FileRows::read(&file, &key, memory_bytes, files)?);
+        let file_rows = Arc::new(FileRows::read(&file, &key, memory_bytes, false, files)?);
         Ok(TableSpec {
             name,
             key,
@@ -75,8 +75,10 @@ impl TableSpec {
             section.need("file").map_err(|error| error.help("a table needs `file`, `from` or both"))?;
             section.refuse(&["max_age"], "needs `from`, since the rows of a file never lapse")?;
         }
-        let file_rows =
-            file.as_ref().map(|file| FileRows::read(file, &key, memory_bytes, files)).transpose()?;
+        let file_rows = file
+            .as_ref()
+            .map(|file| FileRows::read(file, &key, memory_bytes, !from.is_empty(), files))
+            .transpose()?;
         Ok(TableSpec {
             name: item.located_name()?,
             key,
@@ -91,6 +93,11 @@ impl TableSpec {
     /// The columns of its file, in the order of a row's cells.
     pub fn file_columns(&self) -> &[Text] {
         &self.file_rows.columns
+    }
+
+    /// Whether each row from a stream replaces the one before, whatever it is about.
+    pub fn keeps_only_the_latest_row(&self) -> bool {
+        self.key.is_empty() && !self.from.is_empty()
     }
 
     /// Whether no row can have any other column. An empty file does not tell.

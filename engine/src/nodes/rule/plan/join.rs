@@ -273,6 +273,15 @@ impl<'a> Scope<'a> {
             let (_, value) = equated_column(terms.remove(at), join).expect("the term has just been found");
             key.push(self.on(value, side)?);
         }
+        if table.keeps_only_the_latest_row()
+            && let Some((term, (column, _))) =
+                terms.iter().find_map(|term| Some((term, equated_column(term, join)?)))
+        {
+            let message =
+                format!("the table `{}` has no key, so it holds only the latest row", table.name.value);
+            let help = format!("for a row for each `{column}`, give it key = \"{column}\"");
+            self.warnings.push(SqlError::new(&term.span, message).help(help));
+        }
         let terms = terms.into_iter().map(|term| self.on(term, side + 1)).collect::<Result<_>>()?;
         let Rows::Table(index, _) = self.sides[side].rows else { unreachable!("the side is a table") };
         self.stage.joins[index].key = key;

@@ -102,6 +102,11 @@ impl RulePlan {
         planner.warnings.extend(warnings.map(|warning| warning.placed(&spec.sql)));
         stream.needs = compiled.columns.iter().map(|(column, _)| column.clone()).collect();
         compiled.columns.retain(|(column, _)| !traps.explained.contains(column));
+        for (giver, column, span) in compiled.side_columns {
+            compiled.columns.retain(|(_, first_span)| *first_span != span);
+            planner.warn_if_absent_from(&[giver], &column, || spec.sql.place_of(span));
+            stream.needs_from.push((giver, column));
+        }
         for (column, span) in compiled.columns {
             planner.warn_if_absent(&column, || spec.sql.place_of(span));
         }

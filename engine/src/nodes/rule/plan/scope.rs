@@ -10,6 +10,7 @@ use super::sides::{Side, View};
 use super::stage::Stage;
 use crate::functions::hidden;
 use crate::plan::{Stream, Variables};
+use crate::report::StreamId;
 use crate::sql::ast::{self, Node};
 use crate::sql::{MAX_HEIGHT, Result, Span, SqlError};
 use crate::value::{Text, Value};
@@ -82,6 +83,8 @@ pub struct Scope<'a> {
     pub side_slots: HashMap<(usize, Input), usize>,
     /// The bare names that a table may give.
     pub table_columns: HashSet<Text>,
+    /// The columns that are asked of one stream by its side's name, directly or through a table.
+    pub side_columns: Vec<(StreamId, Text, Span)>,
     pub warnings: Vec<SqlError>,
     aliases: HashMap<Text, Alias>,
     inputs: HashMap<Input, usize>,
@@ -128,6 +131,7 @@ impl<'a> Scope<'a> {
             stream_join: None,
             side_slots: HashMap::new(),
             table_columns: HashSet::new(),
+            side_columns: Vec::new(),
             warnings: Vec::new(),
             aliases: HashMap::new(),
             inputs: HashMap::new(),

@@ -8,6 +8,7 @@ use super::scope::{Place, Scope, Surroundings};
 use super::stage::{Item, Stage};
 use crate::functions::{Analytic, Context, Derived, Kind, hidden};
 use crate::plan::Closes;
+use crate::report::StreamId;
 use crate::sql::ast::{self, Node};
 use crate::sql::{Result, Span, SqlError};
 use crate::value::{Text, Value};
@@ -22,6 +23,8 @@ pub struct Compiled {
     pub settings: Vec<(String, Value)>,
     /// The columns that only its streams can give, and where it reads them.
     pub columns: Vec<(Text, Span)>,
+    /// See [`Scope::side_columns`].
+    pub side_columns: Vec<(StreamId, Text, Span)>,
     pub partitioned_lead: Option<Span>,
     /// Of the first stage, which has yet to install it.
     pub stream_join: Option<StreamJoin>,
@@ -69,6 +72,7 @@ pub fn compile(query: &ast::Query, closes: Option<Closes>, surroundings: &Surrou
     let partitioned = scope.stage.leads.iter().find(|call| !call.partition.is_empty());
     compiled.partitioned_lead = compiled.partitioned_lead.or(partitioned.map(|call| span(call.slot)));
     compiled.lookups.append(&mut scope.lookups);
+    compiled.side_columns.append(&mut scope.side_columns);
     compiled.warnings.append(&mut scope.warnings);
     compiled.settings = scope.settings;
     compiled.stages.push(scope.stage);

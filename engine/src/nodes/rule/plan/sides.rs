@@ -4,6 +4,7 @@ use super::expr::{Expr, Op};
 use super::join::JoinedColumn;
 use super::scope::{Input, Scope};
 use crate::nodes::table::TableSpec;
+use crate::report::StreamId;
 use crate::sql::ast::{self, Comparison, Operator};
 use crate::sql::{Result, Span, SqlError};
 use crate::value::{Text, Value};
@@ -103,6 +104,11 @@ impl Scope<'_> {
 
     /// `side.name`, `side.*` or `meta(side.key)`.
     pub fn of_side(&mut self, side: usize, input: Input, span: &Span) -> Result<Expr> {
+        if let Input::Column(name) = &input
+            && let Some(stream) = self.giver_of(side, name)
+        {
+            self.side_columns.push((stream, name.clone(), span.clone()));
+        }
         match (self.sides[side].rows, &input) {
             (Rows::Table(..), Input::Meta(_)) => Err(SqlError::new(span, "a table's rows have no metadata")),
             (Rows::Table(_, table), Input::Column(name))
@@ -120,6 +126,22 @@ impl Scope<'_> {
                 Ok(Expr::new(Op::Overlay, vec![self.read_side(side, &input, span)]))
             }
             _ => Ok(self.read_side(side, &input, span)),
+        }
+    }
+
+    /// The one stream that can give a joined side's column, if there is just one.
+    fn giver_of(&self, side: usize, column: &Text) -> Option<StreamId> {
+        let streams = self.surroundings.streams;
+        match self.sides[side].rows {
+            Rows::Input => None,
+            Rows::Held => {
+                let name = &self.stream_join.as_ref()?.sides[side].stream;
+                streams.iter().position(|stream| stream.name == *name)
+            }
+            Rows::Table(join, table) => match streams[self.stage.joins[join].table].inputs[..] {
+                [only] if !table.file_columns().contains(column) => Some(only),
+                _ => None,
+            },
         }
     }
 

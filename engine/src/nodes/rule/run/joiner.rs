@@ -26,7 +26,7 @@ impl Joiner {
         joins: &[TableJoin],
         frame: &mut Frame,
         in_place: Option<&InPlace>,
-        cx: &Context,
+        cx: &mut Context,
     ) -> bool {
         self.whole_rows.resize_with(joins.len(), Arc::default);
         for (index, join) in joins.iter().enumerate() {
@@ -51,7 +51,7 @@ impl Joiner {
         join: &TableJoin,
         frame: &mut Frame,
         in_place: Option<&InPlace>,
-        cx: &Context,
+        cx: &mut Context,
     ) -> Outcome<bool> {
         self.key.clear();
         let env = Env { in_place, ..cx.env(frame) };
@@ -65,6 +65,8 @@ impl Joiner {
             frame.slots[slot] = Value::Null;
         }
         if !cx.lookups.join(join, &self.key, &mut frame.slots, &mut self.whole_rows[index]) {
+            cx.tally.unjoined += 1;
+            cx.tally.unjoined_key = self.key.drain(..).next();
             return Ok(false);
         }
         let env = Env { in_place, ..cx.env(frame) };
