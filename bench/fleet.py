@@ -65,7 +65,9 @@ class Fleet(Site):
             home.mkdir()
             (home / "weir.toml").write_text(config)
             (home / "vars.toml").write_text(f"number = {number}")
-            self.agents.append(self.spawn("weir", weir(), "run", "--config", home / "weir.toml"))
+            # A broker that had to take turns with a thousand agents would be the only thing measured.
+            command: list[str | Path] = ["nice", "-n", "19", weir(), "run", "--config", home / "weir.toml"]
+            self.agents.append(self.spawn("weir", *command))
 
     def command(self, *words: str | Path) -> bytes:
         broker = f"mqtt://{HOST}:{self.cloud}"

@@ -1,13 +1,16 @@
 """Benchmarks of the running agent."""
 
 import json
+import os
 import random
 import socket
 import statistics
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import jobs
@@ -87,10 +90,8 @@ def against_subscriber() -> Iterator[Figure]:
         measured = (
             f"{ratio:.2f} times its CPU ({ours.microseconds:.1f} µs a message, it {bare.microseconds:.1f})"
         )
-        yield Figure(work, measured, "at most 1.5 times", ratio <= 1.5)
-        yield Figure(
-            f"Peak RSS on the live filter, QoS {qos}", f"{ours.mib:.1f} MiB", "12 MiB", ours.mib <= 12
-        )
+        yield Figure(work, measured, "at most 0.6 times", ratio <= 0.6)
+        yield Figure(f"Peak RSS on the live filter, QoS {qos}", f"{ours.mib:.1f} MiB", "9 MiB", ours.mib <= 9)
 
 
 def against_node_red() -> Iterator[Figure]:
@@ -146,20 +147,46 @@ def banded(rules: int, rows: list[Reading]) -> Cost:
     return cost
 
 
+def against_ten(work: str, many: Cost, few: Cost, most: float) -> Figure:
+    ratio = many.microseconds / few.microseconds
+    measured = f"{ratio:.2f} times the CPU ({few.microseconds:.0f} to {many.microseconds:.0f} µs a message)"
+    return Figure(work, measured, f"at most {most} times", ratio <= most)
+
+
 def many_rules() -> Iterator[Figure]:
     """1,000 filter rules on one stream"""
     plain = jobs.readings(4000)
     padded: list[Reading] = [PaddedReading(*row) for row in plain]
     many, many_padded, one, one_padded = (banded(n, rows) for n in (1000, 1) for rows in (plain, padded))
-    peak = max(many.mib, many_padded.mib)
-    measured = f"{peak:.1f} MiB, {many.microseconds:.0f} µs a message"
-    yield Figure("1,000 filter rules on one stream", measured, "under 32 MiB", peak < 32)
+    yield against_ten("1,000 filter rules on one stream, against 10", many, banded(10, plain), 2)
+    yield Figure("Peak RSS with 1,000 filter rules", f"{many.mib:.1f} MiB", "16 MiB", many.mib <= 16)
     added, added_to_one = (
         many_padded.microseconds - many.microseconds,
         one_padded.microseconds - one.microseconds,
     )
     measured = f"{added:.0f} µs more with 1,000 rules, {added_to_one:.0f} with one"
     yield Figure("8 KB more in each message", measured, "decoded once", added < 5 * added_to_one)
+
+
+def sourced(sources: int) -> Cost:
+    """Each source takes one device's topic, and is forwarded as it is."""
+    rows = [row._replace(device=f"d{n % sources}") for n, row in enumerate(jobs.readings(20_000))]
+    with Site() as site:
+        site.configure({})
+        source = '[source.d{0}]\ntype = "mqtt"\nbroker = "field"\ntopic = "sensors/d{0}"\n'
+        config = site.config.read_text().replace("from = []", 'from = "d*"').replace("sensors/#", "unused/#")
+        site.config.write_text(config + "".join(source.format(n) for n in range(sources)))
+        agent = site.spawn("weir", weir(), "run", "--config", site.config)
+        site.wait_logged("field", " sensors/d", sources)
+        (cost,) = load(site, [agent], rows, len(rows))
+        got = [{"source": sent["stream"], **sent["values"]} for _, sent in site.received(len(rows))]
+    jobs.check("weir", got, [{"source": row.device, **json.loads(row.json())} for row in rows])
+    return cost
+
+
+def many_sources() -> Iterator[Figure]:
+    """1,000 MQTT sources on one broker"""
+    yield against_ten("1,000 MQTT sources, against 10", sourced(1000), sourced(10), 1.5)
 
 
 def idle() -> Iterator[Figure]:
@@ -196,27 +223,37 @@ def latency() -> Iterator[Figure]:
     yield Figure('Latency with `max_delay = "20ms"`', measured)
 
 
-def poll() -> Iterator[Figure]:
-    """CPU for a poll of 20 registers"""
+def poll_cost(binary: Path) -> float:
     registers = {f"r{address}": 1000 + address for address in range(20)}
     fields = [
         f'fields.r{address} = {{ table = "holding", address = {address}, type = "u16" }}'
         for address in range(20)
     ]
     with Site() as site:
-        bus = f'[bus.plc]\nurl = "tcp://{HOST}:{site.modbus_device(list(registers.values()))}"\n'
+        bus = f'[bus.plc]\nurl = "tcp://{HOST}:{site.modbus_device(lambda: list(registers.values()))}"\n'
         source = '[source.plc]\ntype = "modbus"\nbus = "plc"\nunit = 1\nevery = "100ms"\n'
         site.configure({"job": "SELECT * EXCEPT(ts) FROM plc"}, more=bus + source + "\n".join(fields))
-        agent = site.start_weir()
+        agent = site.start_weir(binary)
         # Each mark comes just after a commit has gone out, so the stretch between holds whole commits.
         marks = []
-        for count in (1, 125):
+        for count in (1, 325):
             site.received(count)
             time.sleep(0.5)
             marks.append((cpu_seconds(agent.pid), len(site.received(count))))
         check_values(site, [registers] * marks[1][1])
-    cost = (marks[1][0] - marks[0][0]) * 1e6 / (marks[1][1] - marks[0][1])
-    yield Figure("A poll of 20 registers every 100 ms, stored and sent", f"{cost:.0f} µs a poll")
+    return (marks[1][0] - marks[0][0]) * 1e6 / (marks[1][1] - marks[0][1])
+
+
+def poll() -> Iterator[Figure]:
+    """CPU for a poll of 20 registers, beside the binary that WEIR_RELEASED names, if any"""
+    work = "A poll of 20 registers every 100 ms, stored and sent"
+    if not (named := os.environ.get("WEIR_RELEASED")):
+        yield Figure(work, f"{poll_cost(weir()):.0f} µs a poll")
+        return
+    with ThreadPoolExecutor(2) as pool:
+        ours, released = pool.map(poll_cost, [weir(), Path(named).resolve(strict=True)])
+    measured = f"{ours / released:.2f} times the CPU of 0.1.0 ({ours:.0f} µs a poll, it {released:.0f})"
+    yield Figure(work, measured, "at most 0.5 times", ours <= released / 2)
 
 
 def start_up() -> Iterator[Figure]:

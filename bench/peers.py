@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -73,10 +73,12 @@ class Site(ExitStack):
     def subscribe(self, name: str | None, port: int, topic: str, *options: str) -> Process:
         return self.spawn(name, "mosquitto_sub", "-h", HOST, "-p", str(port), "-t", topic, *options)
 
-    def configure(self, rules: dict[str, str], source: str = "", sink: str = "", more: str = "") -> None:
-        """Default settings throughout. `source` and `sink` are further keys; `more` is further tables."""
+    def configure(
+        self, rules: dict[str, str], source: str = "", sink: str = "", more: str = "", agent: str = ""
+    ) -> None:
+        """Default settings throughout. `more` is further tables, and the others are further keys."""
         self.config.write_text(
-            f'[agent]\nid = "bench"\nstate_dir = "state"\nlisten = "{HOST}:0"\n'
+            f'[agent]\nid = "bench"\nstate_dir = "state"\nlisten = "{HOST}:0"\n{agent}\n'
             f'[broker.field]\nurl = "mqtt://{HOST}:{self.field}"\n'
             f'[broker.cloud]\nurl = "mqtt://{HOST}:{self.cloud}"\n'
             f'[source.sensors]\ntype = "mqtt"\nbroker = "field"\ntopic = "sensors/#"\n{source}\n'
@@ -117,15 +119,15 @@ class Site(ExitStack):
         lines = [line.split(" ", 1) for line in self.log("received").split("\n")[:-1]]
         return [(float(at), json.loads(payload)) for at, payload in lines if payload.startswith("{")]
 
-    def modbus_device(self, words: list[int]) -> int:
-        """Serves one client the holding registers `words`, and gives the port."""
+    def modbus_device(self, words: Callable[[], list[int]]) -> int:
+        """Serves one client the holding registers that `words` gives for each request, and gives the port."""
         server = self.enter_context(socket.create_server((HOST, 0)))
 
         def serve() -> None:
             with suppress(OSError), server.accept()[0] as client, client.makefile("rb") as requests:
                 while request := requests.read(12):
                     first, count = struct.unpack(">HH", request[8:])
-                    data = struct.pack(f">B{count}H", 2 * count, *words[first : first + count])
+                    data = struct.pack(f">B{count}H", 2 * count, *words()[first : first + count])
                     client.sendall(request[:4] + struct.pack(">H", 2 + len(data)) + request[6:8] + data)
 
         threading.Thread(target=serve, daemon=True).start()

@@ -116,7 +116,7 @@ fn wear_warning(flash: &FlashEstimate) -> Option<Diagnostic> {
         "if no rule filters rows out, about {} a day is written, which wears a card out",
         format_size(flash.bytes_a_day)
     );
-    let help = "each commit costs far more than its rows: raise `commit_interval`, `max_delay` or a broker's `window`";
+    let help = "send or keep fewer rows, or commit less often: raise `commit_interval`, `max_delay` or a broker's `window`";
     (flash.bytes_a_day > HEAVY_BYTES_A_DAY).then(|| Diagnostic::new(message).help(help))
 }
 

@@ -108,6 +108,11 @@ impl Taps {
         })
     }
 
+    /// Whether a `weir tail` waits for rows.
+    pub fn is_tailed(&self) -> bool {
+        self.taps.iter().any(|tap| !tap.tails.is_empty())
+    }
+
     /// Call it before the rows of a source's message.
     #[inline]
     pub fn set_topic(&mut self, stream: usize, topic: &str) {

@@ -36,6 +36,10 @@ use crate::store::{self, Disk, HistoryPage, HistoryQuery, Store};
 
 /// How often an agent that commits nothing looks whether its store has been deleted.
 const LOCATE_MS: i64 = 2000;
+/// How long input may pile up if a row may set a timer, or somebody follows the rows.
+const BRIEF_GATHER_MS: i64 = 100;
+/// Otherwise nothing waits for it before the commit, and each turn costs a wake-up.
+const LONG_GATHER_MS: i64 = 1000;
 
 /// Takes input through the engine into the store, and feeds the sinks from there. It has no thread and
 /// is told the time, so the crash simulation drives the very code that runs.
@@ -263,7 +267,9 @@ impl Pipeline {
     pub fn gather_ms(&self) -> u64 {
         let delays = self.setup.wiring.sinks.iter().map(|sink| sink.max_delay);
         let shortest = delays.fold(self.setup.config.agent.commit_interval, Ord::min);
-        (milliseconds(shortest) / 2).min(100).unsigned_abs()
+        let is_awaited = self.engine.has_timers() || self.out.taps.is_tailed();
+        let longest_ms = if is_awaited { BRIEF_GATHER_MS } else { LONG_GATHER_MS };
+        (milliseconds(shortest) / 2).min(longest_ms).unsigned_abs()
     }
 
     /// Commits now. If that fails, all since the last commit is undone.

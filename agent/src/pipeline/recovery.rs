@@ -83,8 +83,10 @@ impl Pipeline {
         if self.failure.full_at_bytes.is_some() {
             self.free_pages(&mut store)?;
         }
-        self.epoch = store.epoch();
-        self.renew_engine(self.setup.clone());
+        // Until a store has been opened the engine is as new, and a second one would add to the peak.
+        if std::mem::replace(&mut self.epoch, store.epoch()) != 0 {
+            self.renew_engine(self.setup.clone());
+        }
         self.resume(store)
     }
 

@@ -200,6 +200,11 @@ impl Engine {
         self.due.wait_ms(now)
     }
 
+    /// Whether a row may ever bring that deadline forward.
+    pub fn has_timers(&self) -> bool {
+        self.timed.iter().any(|id| self.flow.plan.streams()[*id].has_timers)
+    }
+
     /// Follows a step of the wall clock, or downtime. The caller sends the `clock_step` event.
     pub fn realign(&mut self, now: Now, out: &mut dyn Output) {
         self.wall_ms = now.wall_ms;

@@ -75,7 +75,8 @@ pub struct Reshape {
 }
 
 impl Expr {
-    pub fn new(op: Op, args: Vec<Expr>) -> Expr {
+    pub fn new(op: Op, mut args: Vec<Expr>) -> Expr {
+        args.shrink_to_fit();
         Expr { op, args }
     }
 

@@ -75,6 +75,10 @@ pub fn compile(query: &ast::Query, closes: Option<Closes>, surroundings: &Surrou
     compiled.side_columns.append(&mut scope.side_columns);
     compiled.warnings.append(&mut scope.warnings);
     compiled.settings = scope.settings;
+    // A site may have thousands of small rules, and a list begins with room for four.
+    scope.stage.items.shrink_to_fit();
+    scope.stage.columns.shrink_to_fit();
+    compiled.stages.reserve_exact(1);
     compiled.stages.push(scope.stage);
     Ok(compiled)
 }

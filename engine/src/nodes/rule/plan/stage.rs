@@ -244,7 +244,7 @@ impl Stage {
 
     /// `None` if they depend on the rows.
     pub fn output_names(&self) -> Option<Vec<Text>> {
-        let mut names = Vec::new();
+        let mut names = Vec::with_capacity(self.items.len());
         for item in &self.items {
             match item {
                 Item::Column(name, _) => names.push(name.clone()),
