@@ -69,7 +69,7 @@ pub struct Pipeline {
     link_records: LinkRecords,
     disk: Arc<dyn Disk>,
     epoch: u32,
-    seed: u64,
+    draw_seed: fn() -> u64,
     failure: Failure,
     /// Why this run has kept a store or a state aside, by the path of its file.
     kept: HashMap<String, Incident>,
@@ -83,16 +83,16 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    /// Nothing is read until [`Pipeline::start`]. `seed` is for the engine's random functions.
+    /// Nothing is read until [`Pipeline::start`]. `draw_seed` starts the random functions of each new engine.
     pub fn new(
         setup: Arc<Setup>,
         disk: Arc<dyn Disk>,
         input_queue: InputQueue,
-        seed: u64,
+        draw_seed: fn() -> u64,
         now: Now,
     ) -> Pipeline {
         let mut pipeline = Pipeline {
-            engine: Engine::new(setup.plan.clone(), seed),
+            engine: Engine::new(setup.plan.clone(), draw_seed()),
             setup,
             input_queue,
             ingest: Ingest::default(),
@@ -101,7 +101,7 @@ impl Pipeline {
             link_records: LinkRecords::default(),
             disk,
             epoch: 0,
-            seed,
+            draw_seed,
             failure: Failure::default(),
             kept: HashMap::new(),
             notices: Vec::new(),
@@ -128,8 +128,7 @@ impl Pipeline {
         let streams = old.plan.streams().iter().enumerate();
         let counters: HashMap<_, _> =
             streams.map(|(id, stream)| (stream.name.as_str(), self.engine.counters(id))).collect();
-        self.seed = fastrand::Rng::with_seed(self.seed).u64(..);
-        self.engine = Engine::new(self.setup.plan.clone(), self.seed);
+        self.engine = Engine::new(self.setup.plan.clone(), (self.draw_seed)());
         self.engine.inherit(|name| counters.get(name).cloned());
     }
 
@@ -198,6 +197,10 @@ impl Pipeline {
                     sink,
                 );
             }
+        }
+        // The commit interval runs from the input's arrival, however long it has gathered since.
+        if self.engine.has_changes() {
+            self.out.schedule.change(self.out.now.monotonic_ms);
         }
         if self.out.needs_commit() || self.engine.wants_save() {
             self.commit();

@@ -136,7 +136,7 @@ impl Service {
         let input_queue = InputQueue::default();
         let clock = Clock::new();
         let pipeline =
-            Pipeline::new(setup.clone(), disk, input_queue.clone(), fastrand::u64(..), clock.now());
+            Pipeline::new(setup.clone(), disk, input_queue.clone(), || fastrand::u64(..), clock.now());
         let reporters = Reporters::new(&input_queue);
         let (worker, epoch) =
             Worker::start(pipeline, clock, &input_queue, &reporters).await.map_err(Error::Other)?;

@@ -84,7 +84,8 @@ impl Gateway {
         self.booted_ms = self.wall_ms;
         self.behind_ms = behind_ms;
         let disk = Arc::new(self.disk.clone());
-        let mut pipeline = Pipeline::new(self.setup.clone(), disk, self.input_queue.clone(), 1, self.now());
+        let mut pipeline =
+            Pipeline::new(self.setup.clone(), disk, self.input_queue.clone(), || 1, self.now());
         pipeline.start(self.now()).unwrap();
         self.pipeline = Some(pipeline);
     }

@@ -143,7 +143,7 @@ impl World {
             self.setup.clone(),
             Arc::new(self.disk.clone()),
             input_queue.clone(),
-            1,
+            || 1,
             self.now(),
         );
         if pipeline.start(self.now()).is_ok() {
