@@ -35,9 +35,9 @@ def test_an_active_alarm_shows_in_the_status_the_metrics_and_the_page(rig):
 
     browser = Browser(rig)
     browser.open(f"http://{listen}/")
-    browser.wait_text("#alarms td", f"id = {key}")
+    browser.wait_text("#alarms", f"id = {key}")
     send({"id": key, "c": 4})
-    browser.wait_text("#alarms td", "clear")
+    browser.wait_text("#alarms", "Clear:")
     assert "ACTIVE ALARM" not in agent.command("status").stdout
     assert not browser.errors()
 

@@ -80,7 +80,9 @@ def test_rows_with_old_times_have_not_waited_long(rig):
 
 def test_a_message_that_would_outlast_the_watchdog_is_cut_short_and_counted(rig):
     field = Broker(rig, "field")
-    slow = [rule(f"r{n}", "SELECT median(v) AS v FROM s GROUP BY CountWindow(10000, 1)") for n in range(40)]
+    # Each result goes through the whole window.
+    distinct = "cardinality(array_distinct(collect(v)))"
+    slow = [rule(f"r{n}", f"SELECT {distinct} AS v FROM s GROUP BY CountWindow(3000, 1)") for n in range(40)]
     agent = Agent(rig, field.table(), mqtt_source("s", "s/#"), *slow, memory="1GiB").start()
     field.wait_subscribed("s/#")
     Client(rig, field).publish("s/a", [{"v": n} for n in range(15_000)])

@@ -81,6 +81,16 @@ def test_a_board_sets_the_memory_limit_and_the_unit_allows_more(rig, board):
     assert "memory" in config(limit_mib).command("check", status=2).stderr
 
 
+def test_a_memory_that_an_earlier_release_accepted_is_a_warning(rig):
+    # Version 0.1.0 gave this example a ceiling of 20.8 MiB, and advised the next whole number.
+    example = (ROOT / "examples/xy-md02.toml").read_text()
+    config = rig.dir / "weir.toml"
+    config.write_text('[agent]\nmemory = "21MiB"\n' + example)
+    assert "warning: the memory ceiling is" in weir("check", "--config", config).stderr
+    config.write_text('[agent]\nmemory = "12MiB"\n' + example)
+    assert "error: the memory ceiling is" in weir("check", "--config", config, status=2).stderr
+
+
 def test_the_package_cannot_make_apt_remove_another():
     """apt meets Breaks or Conflicts by offering to remove the other package."""
     fields = set(re.findall(r"^(\S+):", (ROOT / "systemd/debian/control").read_text(), re.MULTILINE))

@@ -35,9 +35,13 @@ impl Setup {
         config.warnings.extend(wiring.sinks.iter().flat_map(|sink| absent_columns(sink, &plan)));
         config.warnings.extend(wiring.sinks.iter().flat_map(|sink| undated_input(sink, &wiring, &plan)));
         let ceiling = Ceiling::of(&config, &wiring, &plan);
-        let setup = Setup { path: path.into(), config, wiring, plan, ceiling };
-        if setup.ceiling.bytes() > setup.config.agent.memory_bytes {
+        let mut setup = Setup { path: path.into(), config, wiring, plan, ceiling };
+        let excess_bytes = setup.ceiling.bytes().saturating_sub(setup.config.agent.memory_bytes);
+        // An upgrade must not stop a gateway whose `memory` just held the ceiling before.
+        if excess_bytes > setup.ceiling.growth_bytes {
             return Err(setup.over_the_limit());
+        } else if excess_bytes > 0 {
+            setup.config.warnings.push(setup.over_the_limit());
         }
         Ok(setup)
     }

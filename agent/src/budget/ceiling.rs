@@ -19,6 +19,11 @@ const LARGEST_PROGRAM_BYTES: u64 = 13 * MIB;
 const BASE_BYTES: u64 = MIB;
 /// However little `memory` a bundle leaves, a small one can still be read to replace it.
 const SMALL_BUNDLE_BYTES: u64 = MIB;
+/// What the first release counted for its code.
+const FIRST_CODE_BYTES: u64 = 8 * MIB;
+/// Apart from the code, a config's ceiling has grown since then by less than this share, and this size.
+const GROWTH_SHARE: u64 = 5;
+const MOST_GROWTH_BYTES: u64 = 8 * MIB;
 const BYTES_A_STREAM: u64 = KIB;
 /// The allocator cannot return every freed block, so this share of the rest is added.
 const FRAGMENTATION_SHARE: u64 = 16;
@@ -34,6 +39,8 @@ pub struct Ceiling {
     pub parts: Vec<Part>,
     /// What is free for reading a bundle beside this config.
     pub reading_bytes: u64,
+    /// How much lower an earlier release may have put the ceiling of the same config.
+    pub growth_bytes: u64,
 }
 
 fn max_message_bytes(wiring: &Wiring) -> usize {
@@ -63,7 +70,9 @@ impl Ceiling {
         let sheet_bytes = BYTES_A_FILE_BYTE * config.sheet_bytes as u64;
         ceiling.reading_bytes = BYTES_A_CONFIG_BYTE * config.text_bytes as u64 + sheet_bytes;
         if config.remote.is_some() {
-            ceiling.reading_bytes = ceiling.reading_bytes.max(config.reading_bytes) + SMALL_BUNDLE_BYTES;
+            // A bundle like this one must fit beside it.
+            let bundle_bytes = config.reading_bytes + plan.planning_bytes();
+            ceiling.reading_bytes = ceiling.reading_bytes.max(bundle_bytes) + SMALL_BUNDLE_BYTES;
         }
         ceiling.add("config", ceiling.reading_bytes);
         for stream in streams {
@@ -98,6 +107,9 @@ impl Ceiling {
             let room_bytes = config.agent.memory_bytes.saturating_sub(ceiling.bytes());
             ceiling.add("room for a bundle", room_bytes);
             ceiling.reading_bytes += room_bytes;
+        } else {
+            let data_bytes = MOST_GROWTH_BYTES.min((ceiling.bytes() - code_bytes) / GROWTH_SHARE);
+            ceiling.growth_bytes = code_bytes.saturating_sub(FIRST_CODE_BYTES) + data_bytes;
         }
         ceiling
     }

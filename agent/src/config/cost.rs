@@ -37,6 +37,11 @@ impl Cost {
         )))
     }
 
+    /// What remains for the plan, if there is a limit.
+    pub fn left_bytes(&self) -> Option<u64> {
+        self.limit_bytes.map(|limit| limit.saturating_sub(self.bytes))
+    }
+
     /// Call it before the text is parsed.
     pub fn add_toml(&mut self, source: &SourceText) -> Parsed<()> {
         let code = source.text.lines().filter(|line| !line.starts_with('#')).flat_map(str::bytes);

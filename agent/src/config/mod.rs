@@ -131,9 +131,8 @@ impl Tree {
         context.remote = root.optional("remote", |item| remote::read(item, &mut context))?;
         let nodes = nodes::read(&root, &mut context)?;
         let mut spec = Spec { variables: variables.values()?, nodes, ..Spec::default() };
-        // A bundle is planned beside the one in force, so each may have half.
-        spec.max_plan_bytes = context.overlay.as_ref().map(|_| context.agent.memory_bytes / 2);
         let links = read_links(&root, &mut context, &mut spec)?;
+        spec.max_plan_bytes = context.cost.left_bytes();
         let Context { agent, remote, warnings, files, overlay, cost } = context;
         let mut warnings = [files.warnings.clone(), warnings].concat();
         // Sources may share a map.

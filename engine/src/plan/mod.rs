@@ -95,6 +95,7 @@ pub struct Plan {
     sinks: Vec<(String, Vec<StreamId>)>,
     warnings: Vec<Diagnostic>,
     used_variables: BTreeSet<String>,
+    planning_bytes: u64,
 }
 
 impl Plan {
@@ -135,7 +136,14 @@ impl Plan {
             streams[*id].columns = Columns::All;
         }
         let ids = streams.iter().enumerate().map(|(id, stream)| (stream.name.clone(), id)).collect();
-        Ok(Plan { streams, ids, sinks, warnings, used_variables: variables.into_used() })
+        Ok(Plan {
+            streams,
+            ids,
+            sinks,
+            warnings,
+            used_variables: variables.into_used(),
+            planning_bytes: room.used_bytes,
+        })
     }
 
     /// Indexed by [`StreamId`]. Every stream comes after its inputs.
@@ -180,6 +188,11 @@ impl Plan {
     /// The names that `var()` is given anywhere.
     pub fn used_variables(&self) -> &BTreeSet<String> {
         &self.used_variables
+    }
+
+    /// What making this plan has taken of [`Spec::max_plan_bytes`].
+    pub fn planning_bytes(&self) -> u64 {
+        self.planning_bytes
     }
 
     pub fn warnings(&self) -> &[Diagnostic] {

@@ -9,7 +9,7 @@ pub const EDGE_BYTES: usize = 128;
 
 pub struct Room {
     limit_bytes: Option<u64>,
-    used_bytes: u64,
+    pub used_bytes: u64,
 }
 
 impl Room {
