@@ -16,7 +16,6 @@ mod saved;
 pub mod sending;
 mod status;
 mod task;
-mod timer;
 mod topic_index;
 pub mod wiring;
 
@@ -33,7 +32,6 @@ pub use self::status::{LinkKind, LinkState};
 pub use self::task::{
     DeviceRequest, DeviceWrite, Endpoint, Link, LinkContext, SessionId, Stop, Stopper, Task,
 };
-pub use self::timer::Timer;
 pub use self::topic_index::TopicIndex;
 
 /// A panic ends the process, so a poisoned lock needs no handling of its own.

@@ -7,22 +7,21 @@ use super::config::Bus;
 use super::output::writers::Writers;
 use super::request::Block;
 use super::{Client, Fault, Pace};
+use crate::link::Reporter;
 use crate::link::expiry::{self, instant_of};
 use crate::link::net::sleep_until;
-use crate::link::{Reporter, Timer};
 
 pub struct Master<'a> {
     pub client: Client<'a>,
     bus: &'a Bus,
     writers: Writers<'a>,
     reporter: &'a Reporter,
-    timer: Timer,
 }
 
 impl<'a> Master<'a> {
     /// `reporter` is the bus's.
     pub fn new(bus: &'a Bus, writers: Writers<'a>, reporter: &'a Reporter) -> Self {
-        Master { client: Client::new(bus), bus, writers, reporter, timer: Timer::default() }
+        Master { client: Client::new(bus), bus, writers, reporter }
     }
 
     pub async fn read(&mut self, unit: u8, block: Block, pace: Pace) -> Result<Vec<u16>, Fault> {
@@ -40,7 +39,7 @@ impl<'a> Master<'a> {
             let write_due = self.writers.due_ms().map(instant_of);
             select! {
                 biased;
-                () = self.timer.sleep_until(end) => return,
+                () = sleep_until(end) => return,
                 () = sleep_until(write_due) => {}
                 () = self.writers.wait_for_row() => {}
             }
