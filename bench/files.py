@@ -70,17 +70,19 @@ def against_peers() -> Iterator[Figure]:
     build("cargo", "build", "-q", "--release", "--locked", "--manifest-path", manifest, "--target-dir", WORK)
     rows = jobs.readings(ROWS)
     work = [
-        ("filter", "filter", jobs.FILTER, jobs.filtered(rows), 12),
-        ("lag", "keyed lag", jobs.LAG, jobs.lagged(rows), 5),
-        ("window", "keyed tumbling average", jobs.window_sql(), jobs.windowed(rows), 5),
+        ("filter", "filter", jobs.FILTER, jobs.filtered(rows), 12, 1.25),
+        ("lag", "keyed lag", jobs.LAG, jobs.lagged(rows), 5, 1.0),
+        ("window", "keyed tumbling average", jobs.window_sql(), jobs.windowed(rows), 5, 1.1),
     ]
     runs = [
         Run(["jq", "-c", "select(.temperature > 50) | {device, ts, temperature}", recording()], work[0][3])
     ]
-    for name, _, sql, expected, _ in work:
+    for name, _, sql, expected, _, _ in work:
         runs += [query(sql, expected), Run([WORK / "release/baselines", name, recording()], expected)]
     jq, *times = nanoseconds_a_row(*runs)
-    for (_, title, _, _, times_faster), ours, program in zip(work, times[::2], times[1::2], strict=True):
+    for (_, title, _, _, times_faster, most), ours, program in zip(
+        work, times[::2], times[1::2], strict=True
+    ):
         yield Figure(
             f"`weir query`, {title}, against jq's filter",
             f"{jq / ours:.1f} times faster ({ours:.0f} ns a row, jq {jq:.0f})",
@@ -90,8 +92,8 @@ def against_peers() -> Iterator[Figure]:
         yield Figure(
             f"`weir query`, {title}, against a serde_json program",
             f"{ours / program:.2f} times its CPU ({ours:.0f} ns a row, the program {program:.0f})",
-            "at most 1.25 times",
-            ours / program <= 1.25,
+            f"at most {most} times",
+            ours / program <= most,
         )
 
 
