@@ -45,8 +45,12 @@ impl Sampled {
         (first.starts_with('#') && first != "#") || first.ends_with(':') || first.starts_with("sep=")
     }
 
-    /// Whether each of its words stands over several columns, as a device's name does over its channels.
+    /// Whether its words stand over several columns, as a device's name does over its channels.
+    /// A spreadsheet writes such a word in each of the cells, or only in the first.
     fn names_groups(&self) -> bool {
+        if self.cells.iter().skip_while(|cell| cell.is_empty()).any(String::is_empty) {
+            return true;
+        }
         let mut counts = HashMap::new();
         for cell in self.cells.iter().filter(|cell| !cell.is_empty()) {
             *counts.entry(cell).or_insert(0) += 1;

@@ -317,6 +317,14 @@ mod tests {
     }
 
     #[test]
+    fn merged_cells_above_the_header_name_no_columns() {
+        assert_eq!(read(b"Place,,Values\nn,room,kw\n1,lab,2\n").unwrap(), [r#"{"n":1,"room":"lab","kw":2}"#]);
+        // A header may leave a column without a name.
+        let rows = read(b"n,,kw\n-,,kW\n1,lab,2\n").unwrap();
+        assert_eq!(rows.last().unwrap(), r#"{"n":1,"column_2":"lab","kw":2}"#);
+    }
+
+    #[test]
     fn a_first_row_that_lacks_its_time_or_its_number_is_still_a_row() {
         assert_eq!(read(b"at,a,b\n,1,2\n2026-01-05,3,4\n").unwrap()[0], r#"{"a":1,"b":2}"#);
         assert_eq!(read(b"dev,v\npump,off\nfan,3\n").unwrap()[0], r#"{"dev":"pump","v":"off"}"#);
