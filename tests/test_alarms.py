@@ -3,7 +3,7 @@
 import time
 import urllib.request
 
-from support import HOST, free_port, table
+from support import HOST, Agent, free_port, mqtt_source, table
 from support.browser import Browser
 from support.links import feed, file_sink, wait_written, written
 
@@ -63,3 +63,9 @@ def test_a_wait_keeps_the_time_before_a_stop_and_an_active_alarm_outlives_a_cras
     (cleared,) = wait_written(agent, "warm", 1, lambda row: not row["active"])
     assert cleared["since"] == raised["since"]
     assert {envelope["seq"] for envelope in written(agent)} == {1, 2}
+
+
+def test_a_key_that_looks_like_a_path_gets_a_warning(rig):
+    tables = table("broker.field", url="mqtt://127.0.0.1:1"), mqtt_source("s", "s")
+    agent = Agent(rig, *tables, table("alarm.warm", from_="s", by="probe.id", when="c > 8"))
+    assert "`probe.id` is the name of one column here, and no path" in agent.command("check").stderr

@@ -308,6 +308,8 @@ FORBIDDEN = {
     "no CSV file `/dev/null`": (meter(unit=None, units="/dev/null", fields=COIL), None),
     "set `host`": (table("vars", host="elsewhere"), None),
     "keep less of `sensors`": (table("sink.k", type="history", from_="sensors", keep=1), None),
+    "another `partition`": (table("sink.k", type="history", from_="sensors", keep=1, partition="900d"), None),
+    "or not overlap it": (mqtt_source("all", "#"), None),
     "define a bus": (table("bus.b", url="tcp://localhost:1"), "bus"),
     "give a unit a `url`": (
         {"a.toml": meter(unit=None, units="u.csv", fields=COIL), "u.csv": "device,unit,url\na,1,tcp://b\n"},

@@ -126,6 +126,43 @@ def test_what_waits_outlasts_a_crash_but_not_its_time_or_a_change(rig):
     assert unit.writes == [(6, 1, [2])]
 
 
+def test_an_old_value_follows_no_newer_one_from_a_fast_sender_or_after_an_edit(rig):
+    device, field = ScriptedDevice(rig, "tcp", obey), Broker(rig, "field")
+    tables = (
+        field.table(),
+        mqtt_source("s", "s", time_field="ts", max_future="1h"),
+        table("bus.b", url=device.url),
+    )
+    agent = Agent(rig, *tables, writer(SPEED), OUTCOMES, commit_interval="100ms").start()
+    field.wait_subscribed("s")
+    client = Client(rig, field)
+
+    def send(speed, minutes_ahead):
+        client.publish("s", {"speed": speed, "ts": round((time.time() + 60 * minutes_ahead) * 1000)})
+        return outcomes(agent, speed)[-1][1]
+
+    assert [send(1, 4), send(2, 0), send(3, -8)] == ["done", "expired", "expired"]
+    agent.stop()
+    agent.config.write_text(agent.config.read_text().replace('"10m"', '"11m"'))
+    agent.start()
+    assert [send(4, -1), send(5, 4.5)] == ["expired", "done"]
+    assert writes_of(device) == [1, 5]
+
+
+@pytest.mark.parametrize("qos", [0, 1])
+def test_an_alarm_that_would_make_a_queued_reading_look_new_gets_a_warning(rig, qos):
+    agent = Agent(
+        rig,
+        table("broker.field", url="mqtt://127.0.0.1:1"),
+        mqtt_source("s", "s", time_field="ts", qos=qos),
+        table("alarm.high", from_="s", when="kw > 50"),
+        rule("shed", "SELECT active AS speed FROM high"),
+        table("bus.b", url="tcp://127.0.0.1:1"),
+        writer(SPEED, from_="shed"),
+    )
+    assert ("the alarm `high` dates its rows by arrival" in agent.command("check").stderr) == (qos == 1)
+
+
 def test_only_run_writes_and_check_lists_what_it_can(rig):
     device = ScriptedDevice(rig, "tcp", obey)
     fields = {"level": {"address": 40, "type": "f32", "max": 9}}

@@ -201,3 +201,11 @@ def test_replay_names_what_it_lacks(rig, plant):
 def test_times_in_another_unit_get_advice(written, advice):
     sql = "SELECT count(*) AS n FROM x GROUP BY TumblingWindow(hh, 1)"
     assert advice in weir("query", "--time-field", "at", sql, input=f"at,v\n{written},1\n").stderr
+
+
+def test_autumns_repeated_hour_in_a_log_of_local_times_is_two_hours():
+    times = ["01:30", "02:00", "02:30", "02:00", "02:15", "02:30", "03:00"]
+    log = "t,n\n" + "".join(f"2025-10-26 {time},1\n" for time in times)
+    sql = "SELECT sum(n) AS n FROM s GROUP BY TumblingWindow(hh, 1)"
+    done = weir("query", "--time-field", "t", "--time-zone", "Europe/Berlin", sql, input=log)
+    assert [row["n"] for row in from_lines(done.stdout)] == [1, 2, 3, 1]

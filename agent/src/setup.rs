@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use weir_engine::diagnostic::Diagnostic;
 use weir_engine::plan::{Plan, Stream};
-use weir_engine::report::StreamId;
+use weir_engine::report::{StreamId, StreamKind};
 use weir_engine::units::{MIB, format_duration, format_size};
 
 use crate::budget::ceiling::Ceiling;
 use crate::config::{Config, Tree};
 use crate::connectors;
-use crate::link::wiring::{Sink, Wiring};
+use crate::link::wiring::{Sink, Source, Wiring};
 use crate::store::{Arrangement, Destinations, Retention};
 
 pub struct Setup {
@@ -34,6 +34,7 @@ impl Setup {
         let plan = Arc::new(Plan::new(&config.spec)?);
         config.warnings.extend(wiring.sinks.iter().flat_map(|sink| absent_columns(sink, &plan)));
         config.warnings.extend(wiring.sinks.iter().flat_map(|sink| undated_input(sink, &wiring, &plan)));
+        config.warnings.extend(wiring.sinks.iter().filter_map(|sink| redated_input(sink, &wiring, &plan)));
         let ceiling = Ceiling::of(&config, &wiring, &plan);
         let mut setup = Setup { path: path.into(), config, wiring, plan, ceiling };
         let excess_bytes = setup.ceiling.bytes().saturating_sub(setup.config.agent.memory_bytes);
@@ -166,6 +167,26 @@ fn undated_input(sink: &Sink, wiring: &Wiring, plan: &Plan) -> Vec<Diagnostic> {
         }
     }
     warnings
+}
+
+/// A warning of an alarm that would let a source's old messages pass a sink's `expires`.
+fn redated_input(sink: &Sink, wiring: &Wiring, plan: &Plan) -> Option<Diagnostic> {
+    let expires = sink.expires.as_ref()?;
+    let is_late_source = |id: &StreamId| {
+        let is_it = |source: &Source| plan.streams()[*id].name == source.name();
+        let mut late = wiring.subscriptions().filter(|(_, subscription)| subscription.may_come_late);
+        late.any(|(source, _)| is_it(source) && source.spec.time_field.is_some())
+    };
+    let mut upstream = plan.sink_streams(&sink.name).iter().flat_map(|stream| plan.upstream(*stream));
+    let alarm = upstream.find(|id| {
+        plan.streams()[*id].kind == StreamKind::Alarm && plan.upstream(*id).iter().any(is_late_source)
+    })?;
+    let message = format!(
+        "the alarm `{}` dates its rows by arrival, so a reading that a broker has queued looks new to the sink `{}`",
+        plan.streams()[alarm].name,
+        sink.name
+    );
+    Some(expires.place.error(message).help("have none queued: `qos = 0`, and no `retained`"))
 }
 
 /// Saturates early enough that adding it to a clock cannot overflow.

@@ -15,6 +15,8 @@ pub const MAX_TIME_MS: i64 = 253_370_764_800_000;
 /// The start of 2025. A clock that shows less was never set.
 pub const EARLIEST_SET_MS: i64 = 1_735_689_600_000;
 
+const HALF_HOUR_MS: i64 = 30 * 60_000;
+
 /// The clocks, as the engine's caller read them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Now {
@@ -58,6 +60,19 @@ impl TimeField {
         }
     }
 
+    /// Like [`read`](Self::read). Autumn's repeated hour has each local time twice: it is the second if that
+    /// is close to `expected_ms`, such as the time of the row before.
+    #[inline]
+    pub fn read_near(&self, row: &crate::value::Row, expected_ms: i64) -> Option<i64> {
+        let first_ms = self.read(row)?;
+        if !(HALF_HOUR_MS..=3 * HALF_HOUR_MS).contains(&expected_ms.saturating_sub(first_ms)) {
+            return Some(first_ms);
+        }
+        let mut second = self.clone();
+        second.format.is_second_pass = true;
+        second.read(row)
+    }
+
     #[inline(always)]
     pub fn find<'a>(&self, row: &'a crate::value::Row) -> Option<&'a Value> {
         row.get(&self.name).or_else(|| self.follow_path(row))
@@ -89,13 +104,21 @@ pub struct TimeFormat {
     nanoseconds_a_unit: i64,
     pattern: Option<String>,
     zone: TimeZone,
+    /// A local time that occurs twice is the later one.
+    is_second_pass: bool,
     /// The column with the time of day, where the time field has only the date.
     time_of_day: Option<Text>,
 }
 
 impl Default for TimeFormat {
     fn default() -> Self {
-        TimeFormat { nanoseconds_a_unit: 1_000_000, pattern: None, zone: TimeZone::UTC, time_of_day: None }
+        TimeFormat {
+            nanoseconds_a_unit: 1_000_000,
+            pattern: None,
+            zone: TimeZone::UTC,
+            is_second_pass: false,
+            time_of_day: None,
+        }
     }
 }
 
@@ -193,8 +216,11 @@ impl TimeFormat {
     }
 
     fn resolve(&self, civil: jiff::civil::DateTime, offset: Option<jiff::tz::Offset>) -> Option<i64> {
-        let instant =
-            offset.map_or_else(|| self.zone.to_timestamp(civil), |offset| offset.to_timestamp(civil));
+        let instant = match offset {
+            Some(offset) => offset.to_timestamp(civil),
+            None if self.is_second_pass => self.zone.to_ambiguous_timestamp(civil).later(),
+            None => self.zone.to_timestamp(civil),
+        };
         instant.ok().map(|instant| instant.as_millisecond())
     }
 }

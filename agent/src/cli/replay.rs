@@ -188,7 +188,8 @@ impl Track {
             &args.time_field,
         )?;
         let subscribed = wiring.subscriptions().find(|(source, _)| source.name() == name);
-        let recording = Recording::open(path, &args.csv).map_err(Diagnostic::new)?;
+        let recording =
+            Recording::open(path, &args.csv.with_columns(&args.time_field)).map_err(Diagnostic::new)?;
         let downstream = (0..plan.streams().len()).filter(|id| plan.upstream(*id).contains(&source));
         let mut columns = downstream.flat_map(|id| &plan.streams()[id].needs);
         Ok(Track {
@@ -224,12 +225,13 @@ impl Track {
     /// Gives the time of the row just read, which an envelope has beside the values, not among them.
     fn open_row(&mut self) -> Option<i64> {
         let message_ms = self.messages.as_ref().and_then(|messages| messages.arrived_ms);
-        let outer_ms = message_ms.or_else(|| self.arrival.read(&self.row));
+        let previous_ms = self.arrives_ms.unwrap_or(i64::MIN);
+        let outer_ms = message_ms.or_else(|| self.arrival.read_near(&self.row, previous_ms));
         if let Some(values) = self.enclosed() {
             self.row = Row::clone(values);
         }
         self.watch.see(&self.row);
-        let time_ms = outer_ms.or_else(|| self.arrival.read(&self.row));
+        let time_ms = outer_ms.or_else(|| self.arrival.read_near(&self.row, previous_ms));
         self.undated_rows += u64::from(time_ms.is_none() && self.arrives_ms.is_some());
         time_ms
     }

@@ -68,6 +68,9 @@ impl Cells {
 
     /// `None` for NaN and the infinities. An error if the cell could be either of two numbers.
     pub fn read(&mut self, cell: &str) -> Result<Option<Value>, String> {
+        if is_long_identifier(cell) {
+            return Ok(Some(Value::text(cell)));
+        }
         if (self.mark == Some(DecimalMark::Point) || !cell.contains('.'))
             && let Some(number) = json::parse_number(cell)
         {
@@ -98,6 +101,14 @@ impl Cells {
         };
         Ok(Some(number.into()))
     }
+}
+
+/// A number in form only, which would lose digits: a hex id with one `E`, or a SIM's id of 20 digits.
+fn is_long_identifier(cell: &str) -> bool {
+    const SHORTEST_BYTES: usize = 12;
+    cell.len() >= SHORTEST_BYTES
+        && cell.bytes().all(|byte| byte.is_ascii_hexdigit())
+        && cell.parse::<u64>().is_err()
 }
 
 /// A cell that is no number. `None` for NaN and the infinities.

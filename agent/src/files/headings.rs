@@ -110,7 +110,18 @@ pub fn find_header(sample: &[Sampled]) -> Result<&Sampled, String> {
     let widths = records.iter().map(|record| record.cells.len());
     let usual_width = widths.max_by_key(|width| (count(*width), *width)).unwrap_or(0);
     let reading = first_reading(&records, usual_width);
-    let above = sample.iter().take_while(|record| reading.is_none_or(|reading| record.line < reading.line));
+    let mut above = sample
+        .iter()
+        .take_while(|record| reading.is_none_or(|reading| record.line < reading.line))
+        .peekable();
+    // A logger's preamble of names and values ends with a number, such as its serial, and the table follows.
+    let is_setting =
+        |record: &&&Sampled| record.cells.len() == 2 && !record.has_data_at(0) && record.has_data_at(1);
+    if let Some(reading) = reading.filter(|reading| usual_width == 2 && reading.has_data_at(0))
+        && let Some(last) = records.iter().filter(is_setting).rfind(|record| record.line < reading.line)
+    {
+        while above.next_if(|record| record.line <= last.line).is_some() {}
+    }
     let candidates = above
         .filter(|record| !record.has_data() && (reading.is_none() || 2 * record.cells.len() > usual_width));
     // A header may be written as a comment, but a plain line is preferred.
@@ -143,8 +154,9 @@ pub fn count_subheadings(rows: &[&Sampled], headings: &[Sampled]) -> usize {
     let is_label = |cell: &String| matches!(word(cell), Some(Value::Text(_)));
     let labels_data = |row: &&Sampled| data_columns.iter().filter_map(|at| row.cells.get(*at)).any(is_label);
     // Where rows of text come later too, as "offline" may, the first ones are readings like those.
+    let is_text = |row: &&Sampled| !row.has_data() && row.cells.len() > 1;
     let are_headings =
-        data_columns.len() > 1 && above.iter().any(labels_data) && readings.iter().all(|row| row.has_data());
+        data_columns.len() > 1 && above.iter().any(labels_data) && !readings.iter().any(is_text);
     if are_headings { count } else { 0 }
 }
 

@@ -52,6 +52,13 @@ pub struct CsvOptions {
     known_columns: Vec<Text>,
 }
 
+impl CsvOptions {
+    /// For a file that is known to have these columns.
+    pub fn with_columns(&self, names: &[String]) -> CsvOptions {
+        CsvOptions { known_columns: names.iter().map(Text::new).collect(), ..self.clone() }
+    }
+}
+
 fn parse_encoding(name: &str) -> Result<&'static Encoding, &'static str> {
     Encoding::for_label_no_replacement(name.as_bytes()).ok_or("expected a name such as utf-8 or windows-1252")
 }
@@ -314,6 +321,31 @@ mod tests {
             );
             assert!(reports.len() == 4 && reports.iter().all(|report| report.contains("units")), "{found:?}");
         }
+    }
+
+    #[test]
+    fn a_header_that_changes_starts_a_new_table() {
+        let file = b"n,a,b\n1,10,20\n\nn,b,a\n2,21,11\nn,a,b\n3,12,22\n";
+        let rows = [r#"{"n":1,"a":10,"b":20}"#, r#"{"n":2,"b":21,"a":11}"#, r#"{"n":3,"a":12,"b":22}"#];
+        assert_eq!(read(file).unwrap(), rows);
+    }
+
+    #[test]
+    fn a_preamble_and_a_footer_are_no_readings() {
+        let rows = read(b"Logger,T 175\nSerial,4123\n\nat,t\n2026-03-01 00:00,1.5\n").unwrap();
+        assert_eq!(rows, [r#"{"at":"2026-03-01 00:00","t":1.5}"#]);
+        let rows = read(b"n,a,b\n,kW,kW\n1,2,3\n4,5,6\nEnd of report,,\n").unwrap();
+        assert_eq!(rows[1..3], [r#"{"n":1,"a":2,"b":3}"#, r#"{"n":4,"a":5,"b":6}"#]);
+        assert!(rows[0].contains("units") && rows[3].contains("only a text"), "{rows:?}");
+    }
+
+    #[test]
+    fn a_long_identifier_keeps_its_digits() {
+        let rows =
+            read(b"n,eui,sim,big\n1,7076050000001E12,89490200001234567891,18446744073709551615\n").unwrap();
+        let row =
+            r#"{"n":1,"eui":"7076050000001E12","sim":"89490200001234567891","big":18446744073709551615}"#;
+        assert_eq!(rows, [row]);
     }
 
     #[test]

@@ -22,6 +22,8 @@ pub struct CsvRows {
     pub encoding: Option<&'static Encoding>,
     cells: Cells,
     pub names: Vec<Text>,
+    /// Those of the first table, where exports with different columns were joined.
+    first_names: Vec<Text>,
     header_line: u64,
     /// The header and the lines above it, which come again where exports were joined.
     headings: Vec<Sampled>,
@@ -83,14 +85,16 @@ impl CsvRows {
             // Only to learn the decimal mark.
             let _ = cells.read(cell);
         }
+        let names: Vec<Text> = match header {
+            Some(header) => name_columns(header, rows),
+            None => options.columns.iter().map(Text::new).collect(),
+        };
         Ok(Some(CsvRows {
             reader: Reader::new(separator),
             encoding,
             cells,
-            names: match header {
-                Some(header) => name_columns(header, rows),
-                None => options.columns.iter().map(Text::new).collect(),
-            },
+            first_names: names.clone(),
+            names,
             header_line,
             headings,
             subheadings: subheadings.iter().copied().cloned().collect(),
@@ -167,7 +171,20 @@ impl CsvRows {
         }
         if self.headings.iter().any(|heading| self.repeats(heading)) {
             self.previous = Previous::Heading;
+            // The columns may have been others in between.
+            if self.headings.first().is_some_and(|header| self.repeats(header)) {
+                self.names.clone_from(&self.first_names);
+            }
             return true;
+        }
+        // Where times or numbers belong, the first column's name can only begin another header.
+        if self.starts_with_data && self.first_names.first().is_some_and(|name| name.as_bytes() == first) {
+            let header = sampled(record, self.encoding);
+            if !header.has_data() {
+                self.names = name_columns(&header, &[]);
+                self.previous = Previous::Heading;
+                return true;
+            }
         }
         false
     }
@@ -190,6 +207,9 @@ impl CsvRows {
         record.check_width(self.names.len())?;
         if self.starts_with_data && is_totals(record) {
             return Err("it is a row of totals".into());
+        }
+        if self.starts_with_data && self.names.len() > 1 && is_footer(record) {
+            return Err("it has only a text where the other rows begin with a time or a number".into());
         }
         row.clear();
         for (name, cell) in self.names.iter().zip(record.cells()) {
@@ -253,6 +273,12 @@ fn is_binary(bytes: &[u8]) -> bool {
     let start = &bytes[..bytes.len().min(1024)];
     let controls = start.iter().filter(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace());
     controls.count() > 8 + start.len() / 16
+}
+
+fn is_footer(record: &Record) -> bool {
+    let mut cells = record.cells();
+    let is_word = cells.next().and_then(<[u8]>::first).is_some_and(u8::is_ascii_alphabetic);
+    is_word && cells.all(<[u8]>::is_empty) && !sampled(record, None).has_data()
 }
 
 fn is_totals(record: &Record) -> bool {

@@ -11,7 +11,6 @@ use crate::config::remote::Right;
 use crate::config::{Tree, UNDEFINED_VARIABLE};
 use crate::fleet::bundle::Bundle;
 use crate::setup::Setup;
-use crate::store::Retention;
 
 const MAX_ERROR_CHARS: usize = 1000;
 const PLACEHOLDER: &str = "{vars.";
@@ -41,10 +40,11 @@ fn refuse_shorter_history(local: &Setup, setup: &Setup) -> Result<(), Diagnostic
     for before in local.arrangement().streams {
         let after = setup.plan.stream(&before.stream).and_then(|id| streams[id].history.as_ref());
         let Some((before_history, after)) = before.history.as_ref().zip(after) else { continue };
-        let kept_ms = |history: &Retention| history.partition_ms.saturating_mul(history.keep.into());
-        if kept_ms(after) < kept_ms(before_history) || after.max_bytes < before_history.max_bytes {
+        // With another `partition`, the same number of old partitions may not be kept.
+        let is_recut = after.partition_ms != before_history.partition_ms;
+        if is_recut || after.keep < before_history.keep || after.max_bytes < before_history.max_bytes {
             return Err(Diagnostic::new(format!(
-                "a bundle may not keep less of `{}` than the gateway's own history sink does",
+                "a bundle may not keep less of `{}` than the gateway's own history sink does, or give it another `partition`",
                 before.stream
             )));
         }

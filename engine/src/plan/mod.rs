@@ -72,6 +72,15 @@ impl<'a> Planner<'a> {
         self.warn_if_absent_from(&self.streams[self.id].inputs, column, place);
     }
 
+    /// The same for a column that a config names outside SQL, where a dot looks like a path and is none.
+    pub fn warn_if_absent_or_dotted(&mut self, column: &str, place: &Place) {
+        if column.contains('.') && self.inputs().any(|input| input.names.is_none()) {
+            let warning = place.error(format!("`{column}` is the name of one column here, and no path"));
+            self.warnings.push(warning.help("to use a part of an object, select it in a rule first"));
+        }
+        self.warn_if_absent(column, || place.clone());
+    }
+
     pub fn warn_if_absent_from(&mut self, inputs: &[StreamId], column: &str, place: impl FnOnce() -> Place) {
         let inputs: Vec<&Stream> = inputs.iter().map(|input| &self.streams[*input]).collect();
         let Some(lists) = inputs.iter().map(|input| input.names.as_ref()).collect::<Option<Vec<_>>>() else {
@@ -96,6 +105,7 @@ pub struct Plan {
     warnings: Vec<Diagnostic>,
     used_variables: BTreeSet<String>,
     planning_bytes: u64,
+    pub(crate) reads_file: bool,
 }
 
 impl Plan {
@@ -143,6 +153,7 @@ impl Plan {
             warnings,
             used_variables: variables.into_used(),
             planning_bytes: room.used_bytes,
+            reads_file,
         })
     }
 

@@ -66,6 +66,8 @@ pub struct Engine {
     /// No timer is due before this.
     due: Due,
     wall_ms: i64,
+    /// The time field of the row before.
+    latest_row_ms: i64,
     /// The buffer for a row with its source's `add_columns`.
     extended: Row,
     /// The time of the latest call.
@@ -102,6 +104,7 @@ impl Engine {
             timed_by,
             due: Due::default(),
             wall_ms: i64::MIN,
+            latest_row_ms: i64::MIN,
             extended: Row::new(),
             latest: None,
         }
@@ -143,7 +146,8 @@ impl Engine {
         let mut stamp = Stamp::of_arrival(now);
         let mut has_time = true;
         if let (Some(field), Some(max_future_ms)) = (&planned.time_field, planned.max_future_ms) {
-            match field.read(row) {
+            let expected_ms = if self.flow.plan.reads_file { self.latest_row_ms } else { now.wall_ms };
+            match field.read_near(row, expected_ms) {
                 Some(ms) if now.synced && ms > now.wall_ms.saturating_add(max_future_ms) => {
                     counters.future += 1;
                     let date = format_iso(ms);
@@ -154,6 +158,7 @@ impl Engine {
                 }
                 Some(ms) => {
                     stamp = Stamp { ms, unsynced: false };
+                    self.latest_row_ms = ms;
                     if ms < END_OF_1970_MS && now.wall_ms >= END_OF_1970_MS {
                         counters.dated_1970 += 1;
                         out.doubt(source, &"a row is dated 1970 or before");

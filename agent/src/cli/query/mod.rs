@@ -89,8 +89,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
         note("Reading rows from the terminal until Ctrl-D. To read a file, pass --input FILE.");
     }
     let path = args.input.unwrap_or("-".into());
-    let mut recording =
-        Recording::open(&path, &args.csv).map_err(|why| Failure::Invalid(Diagnostic::new(why)))?;
+    let mut recording = Recording::open(&path, &args.csv.with_columns(&args.time_field))
+        .map_err(|why| Failure::Invalid(Diagnostic::new(why)))?;
     let mut engine = Engine::new(plan.clone(), fastrand::u64(..));
     let mut printer = Printer::new(&plan, args.format, Console::new(recording.progress().1));
     let mut watch = ColumnWatch::new(&plan, query::SOURCE, time_field);

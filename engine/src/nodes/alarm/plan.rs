@@ -180,7 +180,7 @@ fn columns(
             return Err(error.help("rename it in a rule, and alarm on that"));
         }
         if !names.contains(&name) {
-            planner.warn_if_absent(&name, || column.place.clone());
+            planner.warn_if_absent_or_dotted(&name, &column.place);
             names.push(name.clone());
             columns.push(Column { value: scope.input(Input::Column(name.clone()), &(0..0)), name });
         }

@@ -44,7 +44,7 @@ impl TablePlan {
                 return Err(too_small(&spec.name.place, spec.memory_bytes, ONE_KEY_BYTES));
             }
             for column in &spec.key {
-                planner.warn_if_absent(column, || spec.name.place.clone());
+                planner.warn_if_absent_or_dotted(column, &spec.name.place);
             }
             // A rule that is added later may want any of them.
             stream.reads = Columns::All;

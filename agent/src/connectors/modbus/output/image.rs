@@ -65,7 +65,7 @@ impl<'a> Image<'a> {
     }
 
     /// Takes a row's values, and says why any were refused.
-    pub fn update(&mut self, record: &Record, deadline_ms: i64) -> Vec<String> {
+    pub fn update(&mut self, record: &Record, deadline_ms: i64, wall_ms: i64) -> Vec<String> {
         let mut row = Row::new();
         if let Err(error) = json::decode_object(record.values, &self.columns, &mut row) {
             return vec![format!("a row cannot be read: {error}")];
@@ -74,6 +74,12 @@ impl<'a> Image<'a> {
         for (register, held) in self.registers.iter().zip(&mut self.held) {
             let name = &register.field.name;
             let Some(value) = row.get(name).filter(|value| !value.is_null()) else { continue };
+            // A late row replaces no newer value. A value from the future shows that a clock was wrong.
+            let is_newer =
+                |held: &Held| !held.value.unsynced && record.ts < held.value.ts && held.value.ts <= wall_ms;
+            if !record.unsynced && held.as_ref().is_some_and(is_newer) {
+                continue;
+            }
             let json = json::to_string(value);
             *held = match register.encode(value) {
                 Ok(words) => {
@@ -163,21 +169,32 @@ mod tests {
         let mut image = Image::new(&registers, SavedImage::new(), |_| None);
         assert_eq!(image.answer(&[3, 0, 3, 0, 1], 0), [0x83, DEVICE_FAILURE]);
         assert_eq!(image.answer(&[3, 0, 4, 0, 2], 0), [3, 4, 0, 0, 0x7F, 0xC0]);
-        assert!(image.update(&record(r#"{"a":65538,"b":1,"c":false,"d":1}"#), 100).is_empty());
+        assert!(image.update(&record(r#"{"a":65538,"b":1,"c":false,"d":1}"#), 100, 0).is_empty());
         assert_eq!(image.answer(&[3, 0, 3, 0, 3], 99), [3, 6, 0, 2, 0, 0, 0x3F, 0x80]);
         assert_eq!(image.answer(&[1, 0, 0, 0, 10], 99), [1, 2, 0, 2]);
         assert_eq!(image.answer(&[3, 0, 2, 0, 1], 100), [0x83, DEVICE_FAILURE]);
-        assert_eq!(image.update(&record(r#"{"a":-1}"#), 100).len(), 1);
+        assert_eq!(image.update(&record(r#"{"a":-1}"#), 100, 0).len(), 1);
         let image = Image::new(&registers, image.save(), |_| Some(100));
         assert_eq!(image.answer(&[3, 0, 2, 0, 1], 0), [0x83, DEVICE_FAILURE]);
         assert_eq!(image.answer(&[3, 0, 5, 0, 1], 0), [3, 2, 0x3F, 0x80]);
     }
 
     #[test]
+    fn a_late_row_replaces_only_a_value_from_the_future() {
+        let registers = registers();
+        for (wall_ms, served) in [(60, 5), (40, 4)] {
+            let mut image = Image::new(&registers, SavedImage::new(), |_| None);
+            image.update(&Record { ts: 50, ..record(r#"{"a":5}"#) }, 100, wall_ms);
+            image.update(&Record { ts: 30, ..record(r#"{"a":4}"#) }, 100, wall_ms);
+            assert_eq!(image.answer(&[3, 0, 3, 0, 1], 0), [3, 2, 0, served]);
+        }
+    }
+
+    #[test]
     fn any_request_gets_data_of_its_size_or_an_exception() {
         let registers = registers();
         let mut image = Image::new(&registers, SavedImage::new(), |_| None);
-        image.update(&record(r#"{"a":1,"b":1,"c":1,"d":1}"#), 1);
+        image.update(&record(r#"{"a":1,"b":1,"c":1,"d":1}"#), 1, 0);
         let mut random = fastrand::Rng::with_seed(1);
         let mut served = 0;
         for _ in 0..50_000 {

@@ -108,18 +108,26 @@ impl<'a> Queue<'a> {
     /// `end` is the position after the last committed row.
     pub fn new(sink: &'a WriteSink, saved: Option<SavedWrites>, end: u64) -> Self {
         let slots = sink.units.len() * sink.registers.len();
+        // Positions start again in a store that has been replaced.
         let saved = saved.filter(|saved| {
-            // Positions start again in a store that has been replaced.
-            let is_of_this_outbox =
-                saved.void_before <= end && saved.ended.iter().flatten().all(|origin| origin.position < end);
-            saved.sink_digest == sink.digest && saved.ended.len() == slots && is_of_this_outbox
+            saved.void_before <= end && saved.ended.iter().flatten().all(|origin| origin.position < end)
         });
+        let (void_before, ended) = match saved {
+            Some(saved) if saved.sink_digest == sink.digest && saved.ended.len() == slots => {
+                (saved.void_before, saved.ended)
+            }
+            // The slots of a changed sink are others, so each continues from the newest of all.
+            Some(saved) => {
+                (end, vec![saved.ended.into_iter().flatten().max_by_key(|origin| origin.ts); slots])
+            }
+            None => (end, vec![None; slots]),
+        };
         Queue {
             sink,
             columns: columns_of(&sink.registers),
             waiting: (0..slots).map(|_| None).collect(),
-            void_before: saved.as_ref().map_or(end, |saved| saved.void_before),
-            ended: saved.map_or_else(|| vec![None; slots], |saved| saved.ended),
+            void_before,
+            ended,
             is_silent: vec![false; sink.units.len()],
             retry_at_ms: i64::MIN,
             inherited_before: end,
@@ -211,9 +219,10 @@ impl<'a> Queue<'a> {
         let newest = self.waiting[slot].as_ref().map(|waiting| waiting.origin).or(self.ended[slot]);
         let behind_ms = newest.map_or(0, |newest| newest.ts.saturating_sub(new.origin.ts));
         let has_expired = new.deadline_ms == i64::MIN;
-        // A row that is further behind and has not expired shows that the clock was set back.
+        // One sender may be ahead by `expires`, and another behind by as much. A row that is further behind
+        // and has not expired shows that a clock was set back.
         let is_overtaken =
-            behind_ms > 0 && !is_unsynced && (behind_ms <= self.sink.expires_ms() || has_expired);
+            behind_ms > 0 && !is_unsynced && (behind_ms <= 2 * self.sink.expires_ms() || has_expired);
         if is_overtaken {
             // Under another clock it may have been written, and then nothing before it may follow.
             if has_expired && self.is_inherited(new.origin.position) {

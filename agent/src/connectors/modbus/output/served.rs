@@ -47,7 +47,7 @@ impl<'a> Served<'a> {
         let mut last = None;
         while let Some((position, record)) = feed.peek().await {
             if let Some(deadline_ms) = expiry.row_deadline_ms(position, &record) {
-                for refusal in self.image.borrow_mut().update(&record, deadline_ms) {
+                for refusal in self.image.borrow_mut().update(&record, deadline_ms, now.wall_ms) {
                     self.reporter.problem("values_refused", 1, refusal);
                 }
                 self.reporter.reading();

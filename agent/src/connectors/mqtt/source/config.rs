@@ -29,6 +29,7 @@ pub struct BrokerSources {
 pub struct MqttSource {
     pub name: String,
     pub filters: Vec<String>,
+    is_of_bundle: bool,
     pub qos: u8,
     pub max_message_bytes: usize,
     /// Whether the retained messages that follow a subscription give rows.
@@ -82,6 +83,15 @@ impl MqttSource {
                 format!("with a bundle, a broker can have {MAX_FILTERS_WITH_A_BUNDLE} filters at most");
             return Err(topics.key_place.error(message));
         }
+        let is_of_bundle = context.is_from_bundle(topics);
+        // Nobody would see a warning of this, and a revert does not undo what was counted twice.
+        let others = input.sources.iter().filter(|source| source.is_of_bundle != is_of_bundle);
+        let overlaps =
+            |other: &String| filters.iter().any(|filter| filter != other && topic::overlap(filter, other));
+        if others.flat_map(|source| &source.filters).any(overlaps) {
+            let message = "a bundle's filter must be equal to the gateway's own or not overlap it, or messages count twice";
+            return Err(topics.place.error(message));
+        }
         for (index, filter) in filters.iter().enumerate() {
             let mut others = earlier.iter().copied().chain(&filters[..index]);
             if let Some(other) = others.find(|other| *other != filter && topic::overlap(filter, other)) {
@@ -97,6 +107,7 @@ impl MqttSource {
         Ok(MqttSource {
             name: section.item.name()?,
             filters,
+            is_of_bundle,
             qos: section.or("qos", 1, read_qos)?,
             max_message_bytes: section.or("max_message", 256 * KIB, |item| item.size(16..=16 * MIB))?
                 as usize,
