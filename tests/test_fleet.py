@@ -222,6 +222,18 @@ def test_a_trial_that_ends_with_a_link_lost_is_reverted(rig, office, lost):
     assert {"broker": "the broker was down", "bus": "was up before the trial"}[lost] in remote["error"]
 
 
+def test_a_bundle_may_not_lower_a_cap_so_far_that_keys_are_evicted(rig, office):
+    def sums(memory):
+        return rule("r_sums", "SELECT acc_sum(v) OVER (PARTITION BY d) AS total FROM sensors", memory=memory)
+
+    gateway = Gateway(rig, office)
+    office.push(sums("1MiB"), 1, wait=True)
+    gateway.client.publish("sensors", [{"d": d, "v": 1} for d in range(300)])
+    gateway.client.wait_rows("r_sums", 300)
+    assert "may lose some of it" in office.push(sums("8KiB"), 2, wait=True, status=1)
+    office.push(sums("512KiB"), 3, wait=True)
+
+
 def test_messages_that_are_not_signed_for_this_gateway_are_counted_and_use_up_no_version(rig, office):
     gateway, aside = Gateway(rig, office), Broker(rig, "aside")
     copies, cloud = Client(rig, aside, "weir/fleet/config/#"), Client(rig, office.cloud)

@@ -4,12 +4,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use weir_engine::diagnostic::{Diagnostic, Place, abridged};
+use weir_engine::units::format_size;
 use weir_engine::value::Value;
 
 use crate::config::overlay::is_in_bundle;
 use crate::config::remote::Right;
 use crate::config::{Tree, UNDEFINED_VARIABLE};
 use crate::fleet::bundle::Bundle;
+use crate::observe::snapshot::StreamStatus;
 use crate::setup::Setup;
 
 const MAX_ERROR_CHARS: usize = 1000;
@@ -46,6 +48,22 @@ fn refuse_shorter_history(local: &Setup, setup: &Setup) -> Result<(), Diagnostic
             return Err(Diagnostic::new(format!(
                 "a bundle may not keep less of `{}` than the gateway's own history sink does, or give it another `partition`",
                 before.stream
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Nor do keys that a lower cap has evicted. A rule shares its cap among its parts, hence the margin.
+pub fn refuse_eviction(running: &[StreamStatus], setup: &Setup) -> Result<(), Diagnostic> {
+    for stream in running {
+        let Some((held, id)) = stream.memory.as_ref().zip(setup.plan.stream(&stream.name)) else { continue };
+        let cap_bytes = setup.plan.streams()[id].memory_bytes as u64;
+        if cap_bytes > 0 && cap_bytes < held.cap_bytes.min(2 * held.used_bytes) {
+            return Err(Diagnostic::new(format!(
+                "`{}` holds {}, and may lose some of it with the lower `memory`; rename it to start afresh",
+                stream.name,
+                format_size(held.used_bytes)
             )));
         }
     }

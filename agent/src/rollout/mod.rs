@@ -16,6 +16,7 @@ use crate::config::remote::Remote;
 use crate::fleet::bundle::{Bundle, Content, Target};
 use crate::fleet::status::{RemoteStatus, State};
 use crate::link::{LinkKind, LinkReport, LinkState};
+use crate::observe::snapshot::StreamStatus;
 use crate::setup::{Setup, milliseconds};
 use crate::store::StateDir;
 
@@ -190,8 +191,13 @@ impl Rollout {
         self.record.last.as_ref().filter(|last| last.signer == key)
     }
 
-    /// Puts a bundle on trial, if it is new and passes. `links` is how they are just now.
-    pub fn offer(&mut self, bundle: Bundle, links: &[LinkReport]) -> Option<Arc<Setup>> {
+    /// Puts a bundle on trial, if it is new and passes. `links` and `streams` are as they are just now.
+    pub fn offer(
+        &mut self,
+        bundle: Bundle,
+        links: &[LinkReport],
+        streams: &[StreamStatus],
+    ) -> Option<Arc<Setup>> {
         let is_trusted = self.remote().is_some_and(|remote| remote.key == bundle.signer);
         if !is_trusted || self.last().is_some_and(|last| bundle.version <= last.version) {
             return None;
@@ -204,7 +210,7 @@ impl Rollout {
             state: State::Refused,
             error: Some("the agent stopped while it checked the bundle".into()),
         });
-        match self.begin_trial(&bundle, links) {
+        match self.begin_trial(&bundle, links, streams) {
             Ok(setup) => {
                 self.reading_bytes = setup.ceiling.reading_bytes;
                 self.left_out = None;
@@ -218,10 +224,16 @@ impl Rollout {
         }
     }
 
-    fn begin_trial(&mut self, bundle: &Arc<Bundle>, links: &[LinkReport]) -> Result<Setup, String> {
+    fn begin_trial(
+        &mut self,
+        bundle: &Arc<Bundle>,
+        links: &[LinkReport],
+        streams: &[StreamStatus],
+    ) -> Result<Setup, String> {
         let unstored = |error| format!("it cannot be stored: {error}");
         self.record.write(&*self.folder).map_err(unstored)?;
         let setup = check::with_bundle(&self.local, bundle, Some(self.reading_bytes))
+            .and_then(|setup| check::refuse_eviction(streams, &setup).map(|()| setup))
             .map_err(|error| self.refusal(error))?;
         let up = links.iter().filter(|link| link.state == LinkState::Up);
         // A bundle that replaces one on trial must not take what that has broken for granted.

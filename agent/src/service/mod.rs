@@ -193,7 +193,8 @@ impl Service {
     }
 
     async fn try_bundle(&mut self, bundle: Bundle, rollout: &mut Rollout) {
-        if let Some(setup) = rollout.offer(bundle, &self.links.health()) {
+        let streams = self.worker.run(|worker| worker.snapshot().streams).await;
+        if let Some(setup) = rollout.offer(bundle, &self.links.health(), &streams) {
             self.apply(setup).await;
             rollout.time_trial(Instant::now());
         }

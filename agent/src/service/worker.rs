@@ -242,7 +242,7 @@ impl Worker {
         }
     }
 
-    fn snapshot(&self) -> Snapshot {
+    pub fn snapshot(&self) -> Snapshot {
         let mut snapshot = self.pipeline.snapshot(&self.reporters.health(), Instant::now());
         snapshot.remote = self.remote.clone();
         snapshot.config.reloads = self.reloads;

@@ -121,7 +121,7 @@ impl Site {
     fn new(local: &Arc<Setup>) -> Site {
         let folder = TestFolder::default();
         let (mut rollout, _) = Rollout::start(local.clone(), Box::new(folder.clone()));
-        let setup = rollout.offer(bundle(OLD), &[]).unwrap();
+        let setup = rollout.offer(bundle(OLD), &[], &[]).unwrap();
         assert!(rollout.end_trial(true, &[]).is_none());
         let mut world = World::new(&setup, TestDisk::default());
         world.published = 5;
@@ -143,7 +143,7 @@ impl Site {
 
     fn act(&mut self, act: Act, fault: Fault) {
         let setup = match act {
-            Act::Offer => self.rollout.offer(bundle(NEW), &[]),
+            Act::Offer => self.rollout.offer(bundle(NEW), &[], &[]),
             Act::EndTrial { is_good } => {
                 self.has_passed = is_good && self.running() == Some(NEW);
                 self.rollout.end_trial(is_good, &[])
@@ -238,12 +238,12 @@ fn play(local: &Arc<Setup>, story: &[Act], fault: Fault, is_in_store: bool, step
         other => panic!("{other:?} is in force"),
     }
     // The broker still has both.
-    assert!(site.rollout.offer(bundle(OLD), &[]).is_none());
+    assert!(site.rollout.offer(bundle(OLD), &[], &[]).is_none());
     if site.has_run_new {
-        assert!(site.rollout.offer(bundle(NEW), &[]).is_none(), "a bundle gets a second trial");
+        assert!(site.rollout.offer(bundle(NEW), &[], &[]).is_none(), "a bundle gets a second trial");
     }
     site.assert_exact();
-    assert!(site.rollout.offer(bundle(NEW + 1), &[]).is_some(), "the gateway is stranded");
+    assert!(site.rollout.offer(bundle(NEW + 1), &[], &[]).is_some(), "the gateway is stranded");
     has_failed
 }
 
