@@ -15,6 +15,8 @@ from peers import Publisher, Site
 BOARDS = {"arm64": "pi-64bit", "ARMv6": "pi-zero"}
 # Each job runs with this many rows and with twice as many. The difference leaves out the start.
 ROWS = 1000
+# A running agent takes long over each, and must finish within the patience of its peers.
+LIVE_ROWS = 200
 
 
 def launcher(board: str) -> list[str]:
@@ -66,5 +68,6 @@ def on_each_processor() -> Iterator[Figure]:
         counts = []
         for processor, command in commands.items():
             run = partial(live_filter, command) if job == "live filter" else partial(query, command, job)
-            counts.append(f"{processor} {(count(run, 2 * ROWS) - count(run, ROWS)) // ROWS:,}")
+            rows = LIVE_ROWS if job == "live filter" else ROWS
+            counts.append(f"{processor} {(count(run, 2 * rows) - count(run, rows)) // rows:,}")
         yield Figure(f"Instructions a message under QEMU, {job}", "; ".join(counts))

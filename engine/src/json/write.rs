@@ -1,7 +1,7 @@
 use std::io::Write;
 
 use super::scan::{end_of_plain_ascii, special_bytes};
-use crate::value::{Array, Number, Row, Text, Value};
+use crate::value::{Array, Number, Row, Text, Value, is_same_text};
 
 const LABEL_BYTES: usize = 32;
 const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
@@ -27,7 +27,7 @@ pub struct RowWriter {
 impl RowWriter {
     pub fn write(&mut self, out: &mut Vec<u8>, row: &Row) {
         write_members(out, row, false, |out, at, name| match self.labels.get(at) {
-            Some((known, label, len)) if known == name => append_padded(out, label, *len),
+            Some((known, label, len)) if is_same_text(known, name) => append_padded(out, label, *len),
             _ => self.learn(out, at, name),
         });
     }

@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use weir_core::analytic::Sequence;
 use weir_core::{Buffer, Full, Key, Lookup, Storage};
 
-use super::{Array, Value, digest_of_list};
+use super::{Array, Value, digest_of_list, is_same_text};
 
 /// Vectors that take exactly what they are asked for. An operator's limit in bytes bounds them, so
 /// a rule uses only the memory that it needs.
@@ -105,7 +105,7 @@ impl Lookup<Value> for KeyParts<'_> {
     #[inline(always)]
     fn is_key(&self, key: &Value) -> bool {
         match (self.0, key) {
-            ([Value::Text(only)], Value::Text(key)) => only == key,
+            ([Value::Text(only)], Value::Text(key)) => is_same_text(only, key),
             ([], _) => key.is_null(),
             ([only], _) => only == key,
             (parts, Value::Array(array)) => parts.iter().eq(array.iter()),

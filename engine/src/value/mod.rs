@@ -20,6 +20,13 @@ pub use weir_core::Number;
 /// Up to 23 bytes are held inline, and longer text is shared, so a clone never allocates.
 pub type Text = smol_str::SmolStr;
 
+/// `==`, for the comparisons that every row makes. That takes all 23 bytes of a short text, which is one
+/// step on a 64-bit processor. On 32-bit ARM it is a call that goes byte by byte, so fewer bytes are quicker.
+#[inline(always)]
+pub(crate) fn is_same_text(one: &Text, other: &Text) -> bool {
+    if cfg!(target_arch = "arm") { one.as_str() == other.as_str() } else { one == other }
+}
+
 /// Equality is deep: numbers go by value, array order matters and object key order does not.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub enum Value {

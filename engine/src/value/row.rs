@@ -3,7 +3,7 @@
 use weir_core::{Held, block_bytes};
 
 use super::costs::{COLUMN_BYTES, ROW_BYTES};
-use super::{Text, Value, text_heap_bytes};
+use super::{Text, Value, is_same_text, text_heap_bytes};
 
 /// No name occurs twice. Clearing a row keeps its buffer, so a reused row allocates nothing.
 #[derive(Clone, Debug, Default, Eq)]
@@ -54,14 +54,14 @@ impl Row {
     #[inline(always)]
     pub fn get_near(&self, name: &Text, hint: &mut usize) -> Option<&Value> {
         match self.fields.get(*hint) {
-            Some((field, value)) if field == name => Some(value),
+            Some((field, value)) if is_same_text(field, name) => Some(value),
             _ => self.position(name).inspect(|at| *hint = *at).map(|at| &self.fields[at].1),
         }
     }
 
     #[inline(never)]
     fn position(&self, name: &Text) -> Option<usize> {
-        self.fields.iter().position(|(field, _)| field == name)
+        self.fields.iter().position(|(field, _)| is_same_text(field, name))
     }
 
     /// Adds a column that the row does not have yet.
@@ -74,7 +74,7 @@ impl Row {
     /// Rows mostly have the names of the row before, and those stay where they are. `end_at` finishes.
     #[inline(always)]
     pub fn place(&mut self, at: usize, name: &Text) -> &mut Value {
-        if self.fields.get(at).is_none_or(|(field, _)| field != name) {
+        if self.fields.get(at).is_none_or(|(field, _)| !is_same_text(field, name)) {
             self.rename_from(at, name);
         }
         &mut self.fields[at].1
