@@ -10,13 +10,11 @@ from functools import partial
 import files
 import jobs
 from harness import ROOT, Figure, build, weir
-from peers import Publisher, Site
+from peers import Site
 
 BOARDS = {"arm64": "pi-64bit", "ARMv6": "pi-zero"}
 # Each job runs with this many rows and with twice as many. The difference leaves out the start.
 ROWS = 1000
-# A running agent takes long over each, and must finish within the patience of its peers.
-LIVE_ROWS = 200
 
 
 def launcher(board: str) -> list[str]:
@@ -46,28 +44,13 @@ def query(command: list[str], job: str, qemu: dict[str, str], rows: int) -> None
     jobs.check(job, map(json.loads, printed.splitlines()), run.expected)
 
 
-def live_filter(command: list[str], qemu: dict[str, str], rows: int) -> None:
-    readings = jobs.readings(rows)
-    expected = jobs.filtered(readings)
-    with Site() as site:
-        site.configure({"job": jobs.FILTER})
-        agent = site.spawn("weir", *command, "run", "--config", site.config, **qemu)
-        site.wait_logged("field", " sensors/#\n")
-        publisher = Publisher(site)
-        publisher.send(publisher.packets((row.device, row.json()) for row in readings))
-        jobs.check("weir", (envelope["values"] for _, envelope in site.received(len(expected))), expected)
-        agent.terminate()
-        agent.wait()
-
-
 def on_each_processor() -> Iterator[Figure]:
     """instructions a message on x86-64, arm64 and ARMv6, under QEMU"""
     commands = {"x86-64": ["qemu-x86_64", "-cpu", "max", str(weir())]}
     commands |= {processor: launcher(board) for processor, board in BOARDS.items()}
-    for job in ("filter", "keyed lag", "keyed tumbling average", "live filter"):
+    for job in ("filter", "keyed lag", "keyed tumbling average"):
         counts = []
         for processor, command in commands.items():
-            run = partial(live_filter, command) if job == "live filter" else partial(query, command, job)
-            rows = LIVE_ROWS if job == "live filter" else ROWS
-            counts.append(f"{processor} {(count(run, 2 * rows) - count(run, rows)) // rows:,}")
+            run = partial(query, command, job)
+            counts.append(f"{processor} {(count(run, 2 * ROWS) - count(run, ROWS)) // ROWS:,}")
         yield Figure(f"Instructions a message under QEMU, {job}", "; ".join(counts))
