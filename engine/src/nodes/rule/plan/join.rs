@@ -88,7 +88,7 @@ impl StreamJoin {
     /// A stage is compiled as if its window took the joined rows. This has it collect the rows as they come
     /// instead, and moves all that follows to when it closes.
     pub fn install(self, stage: &mut Stage) {
-        let grouping = stage.window.take().expect("a join of streams has a window");
+        let grouping = *stage.window.take().expect("a join of streams has a window");
         let collector = WindowPlan {
             keys: Vec::new(),
             aggregates: vec![Aggregate::Collect],
@@ -99,7 +99,7 @@ impl StreamJoin {
         };
         let tables = std::mem::take(&mut stage.joins);
         let pairing = Pairing { sides: self.sides, tables, condition: stage.condition.take(), grouping };
-        stage.window = Some(WindowPlan { pairing: Some(Box::new(pairing)), ..collector });
+        stage.window = Some(Box::new(WindowPlan { pairing: Some(Box::new(pairing)), ..collector }));
         stage.builds_values = true;
     }
 }

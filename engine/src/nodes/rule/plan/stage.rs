@@ -34,7 +34,8 @@ pub struct Stage {
     pub delay_ms: Option<i64>,
     /// Collections that a waiting row needs only the size of: each one's slot, and the slot for that size.
     pub sized_before_waiting: Vec<(usize, usize)>,
-    pub window: Option<WindowPlan>,
+    /// Boxed, since it is half of a stage, and a site may have thousands of rules with no window.
+    pub window: Option<Box<WindowPlan>>,
     /// WHERE.
     pub condition: Option<Expr>,
     /// From here on, a query with a window reads the window's results instead of the row's frame.
@@ -219,7 +220,7 @@ impl Stage {
         let mut exprs: Vec<_> =
             untils.flat_map(|until| until.origins.iter_mut().chain([&mut until.condition])).collect();
         exprs.extend(&mut self.condition);
-        match &mut self.window {
+        match self.window.as_deref_mut() {
             Some(WindowPlan {
                 filter, opens, closes, partition, keys, arguments, kept, calendar, ..
             }) => {

@@ -92,7 +92,7 @@ impl Scope<'_> {
             let zone = plan.calendar.as_ref().and_then(|calendar| calendar.zone.clone());
             self.stage.closes = Some(Closes { layout: grid.layout, zone });
         }
-        self.stage.window = Some(plan);
+        self.stage.window = Some(Box::new(plan));
         Ok(())
     }
 }
