@@ -136,10 +136,10 @@ fn a_query_that_is_too_long_or_too_deep_is_refused() {
         assert!(plan_query(&sql, None, 0, 1 << 20).err().unwrap().contains(cause), "{cause}");
     }
     let longest = format!("SELECT v{} AS a, a{} AS b FROM s", "+v".repeat(255), "+v".repeat(255));
-    assert_eq!(
-        Rig::query(&longest, None, Restarts::Never).answer(&[json!({"v": 1})]),
-        [json!({"a": 256, "b": 511})]
-    );
+    let answer = move || Rig::query(&longest, None, Restarts::Never).answer(&[json!({"v": 1})]);
+    // The agent's threads have this stack. A test's has a quarter of it, which an unoptimised build fills.
+    let thread = std::thread::Builder::new().stack_size(8 << 20).spawn(answer).unwrap();
+    assert_eq!(thread.join().unwrap(), [json!({"a": 256, "b": 511})]);
 }
 
 #[test]
