@@ -13,7 +13,7 @@ use weir_engine::units::{MIB, format_duration, format_size};
 use crate::budget::ceiling::Ceiling;
 use crate::config::{Config, Tree};
 use crate::connectors;
-use crate::link::wiring::{Sink, Source, Wiring};
+use crate::link::wiring::{Sink, Wiring};
 use crate::store::{Arrangement, Destinations, Retention};
 
 pub struct Setup {
@@ -172,14 +172,15 @@ fn undated_input(sink: &Sink, wiring: &Wiring, plan: &Plan) -> Vec<Diagnostic> {
 /// A warning of an alarm that would let a source's old messages pass a sink's `expires`.
 fn redated_input(sink: &Sink, wiring: &Wiring, plan: &Plan) -> Option<Diagnostic> {
     let expires = sink.expires.as_ref()?;
-    let is_late_source = |id: &StreamId| {
-        let is_it = |source: &Source| plan.streams()[*id].name == source.name();
-        let mut late = wiring.subscriptions().filter(|(_, subscription)| subscription.may_come_late);
-        late.any(|(source, _)| is_it(source) && source.spec.time_field.is_some())
-    };
+    let late_sources: HashSet<StreamId> = wiring
+        .subscriptions()
+        .filter(|(source, subscription)| subscription.may_come_late && source.spec.time_field.is_some())
+        .filter_map(|(source, _)| plan.stream(source.name()))
+        .collect();
     let mut upstream = plan.sink_streams(&sink.name).iter().flat_map(|stream| plan.upstream(*stream));
     let alarm = upstream.find(|id| {
-        plan.streams()[*id].kind == StreamKind::Alarm && plan.upstream(*id).iter().any(is_late_source)
+        plan.streams()[*id].kind == StreamKind::Alarm
+            && plan.upstream(*id).iter().any(|id| late_sources.contains(id))
     })?;
     let message = format!(
         "the alarm `{}` dates its rows by arrival, so a reading that a broker has queued looks new to the sink `{}`",

@@ -65,7 +65,9 @@ impl TimeField {
     #[inline]
     pub fn read_near(&self, row: &crate::value::Row, expected_ms: i64) -> Option<i64> {
         let first_ms = self.read(row)?;
-        if !(HALF_HOUR_MS..=3 * HALF_HOUR_MS).contains(&expected_ms.saturating_sub(first_ms)) {
+        let is_an_hour_early =
+            (HALF_HOUR_MS..=3 * HALF_HOUR_MS).contains(&expected_ms.saturating_sub(first_ms));
+        if !is_an_hour_early || self.format.zone.to_fixed_offset().is_ok() {
             return Some(first_ms);
         }
         let mut second = self.clone();

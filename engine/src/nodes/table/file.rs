@@ -6,7 +6,7 @@ use weir_core::join::{Latest, LatestSettings};
 use weir_core::{Held, Lookup, Losses};
 
 use super::key::KeyReader;
-use super::slips::ColumnSurvey;
+use super::slips::{self, ColumnSurvey};
 use crate::config::item::Parsed;
 use crate::diagnostic::{Diagnostic, Located, abridged};
 use crate::nodes::RowFiles;
@@ -54,8 +54,7 @@ impl FileRows {
         // Where each row's cells start, and its line.
         let (mut starts, mut lines) = (Vec::new(), Vec::new());
         let header = files.read(file, key, cap_bytes, &mut |line, row| {
-            let at_line =
-                |message: String| file.place.error(format!("{}, line {line}: {message}", file.value));
+            let at_line = |message: String| slips::at_line(file, line, message);
             let parts = keys.read(key, row).map_err(|column| lacks_key(column, row, &at_line))?;
             if let Some(earlier) = table.find(&KeyParts(parts)) {
                 let earlier = lines[starts.partition_point(|start| *start < earlier.start)];

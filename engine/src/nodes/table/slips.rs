@@ -63,6 +63,6 @@ impl ColumnSurvey {
     }
 }
 
-fn at_line(file: &Located<String>, line: u64, message: String) -> Diagnostic {
+pub(super) fn at_line(file: &Located<String>, line: u64, message: String) -> Diagnostic {
     file.place.error(format!("{}, line {line}: {message}", file.value))
 }

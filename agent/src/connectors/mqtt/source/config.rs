@@ -73,6 +73,11 @@ impl BrokerSources {
     }
 }
 
+/// Equal filters share one subscription. Others that overlap may each get a copy of a message.
+fn counts_twice(filter: &str, other: &str) -> bool {
+    filter != other && topic::overlap(filter, other)
+}
+
 impl MqttSource {
     fn read(section: &Section, input: &BrokerSources, context: &mut Context) -> Parsed<MqttSource> {
         let topics = section.need("topic")?;
@@ -86,15 +91,14 @@ impl MqttSource {
         let is_of_bundle = context.is_from_bundle(topics);
         // Nobody would see a warning of this, and a revert does not undo what was counted twice.
         let others = input.sources.iter().filter(|source| source.is_of_bundle != is_of_bundle);
-        let overlaps =
-            |other: &String| filters.iter().any(|filter| filter != other && topic::overlap(filter, other));
+        let overlaps = |other: &String| filters.iter().any(|filter| counts_twice(filter, other));
         if others.flat_map(|source| &source.filters).any(overlaps) {
             let message = "a bundle's filter must be equal to the gateway's own or not overlap it, or messages count twice";
             return Err(topics.place.error(message));
         }
         for (index, filter) in filters.iter().enumerate() {
             let mut others = earlier.iter().copied().chain(&filters[..index]);
-            if let Some(other) = others.find(|other| *other != filter && topic::overlap(filter, other)) {
+            if let Some(other) = others.find(|other| counts_twice(filter, other)) {
                 let warning = topics.place.error(format!("the filters `{filter}` and `{other}` overlap"));
                 context.warnings.push(
                     warning.help("a broker may deliver a message once for each, and it then counts twice"),
