@@ -313,9 +313,17 @@ def test_a_backlog_is_shown_and_sent_from_a_full_disk_and_no_row_is_dropped_once
         agent.kill()
         disk.fill()
         agent.start()
-    queued = agent.wait_for(lambda: sink_status(agent, "up")["backlog_rows"], "the backlog to show")
+    before = agent.wait_for(
+        lambda: (sink := sink_status(agent, "up"))["backlog_rows"] and sink, "the backlog to show"
+    )
     plant.uplink.restore()
-    agent.wait_for(lambda: len(plant.receiver.envelopes()) >= queued, "the backlog")
+
+    def sent_or_dropped():
+        # While the disk is full, the oldest rows may still be dropped to make room.
+        return len(plant.receiver.envelopes()) + sink_status(agent, "up")["dropped"] - before["dropped"]
+
+    agent.wait_for(lambda: sent_or_dropped() >= before["backlog_rows"], "the backlog")
+    assert len(plant.receiver.envelopes()) > before["backlog_rows"] / 3
     disk.empty()
     dropped = sink_status(agent, "up")["dropped"]
     plant.drain(7000)

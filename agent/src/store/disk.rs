@@ -20,8 +20,9 @@ pub const CACHE_BYTES: usize = 256 << 10;
 /// Room for 128 small commits, which is ten minutes at the default interval.
 pub const WAL_BYTES: u64 = 512 << 10;
 
-pub const ROLLED_BACK: &str = "the last commit was not whole, and was rolled back. If a power cut interrupted \
-    it, nothing is lost. If the disk damaged it, its rows are gone and their sequence numbers are used again";
+pub const ROLLED_BACK: &str = "the last commit was not whole, and was rolled back. If a power cut or a failed \
+    write interrupted it, nothing is lost. If the disk damaged it, its rows are gone and their sequence \
+    numbers are used again";
 
 const STORE_FILE: &str = "weir.redb";
 const WAL_FILE: &str = "weir.wal";
