@@ -74,11 +74,18 @@ class Site(ExitStack):
         return self.spawn(name, "mosquitto_sub", "-h", HOST, "-p", str(port), "-t", topic, *options)
 
     def configure(
-        self, rules: dict[str, str], source: str = "", sink: str = "", more: str = "", agent: str = ""
+        self,
+        rules: dict[str, str],
+        source: str = "",
+        sink: str = "",
+        more: str = "",
+        agent: str = "",
+        has_page: bool = True,
     ) -> None:
         """Default settings throughout. `more` is further tables, and the others are further keys."""
+        listen = f"{HOST}:0" if has_page else ""
         self.config.write_text(
-            f'[agent]\nid = "bench"\nstate_dir = "state"\nlisten = "{HOST}:0"\n{agent}\n'
+            f'[agent]\nid = "bench"\nstate_dir = "state"\nlisten = "{listen}"\n{agent}\n'
             f'[broker.field]\nurl = "mqtt://{HOST}:{self.field}"\n'
             f'[broker.cloud]\nurl = "mqtt://{HOST}:{self.cloud}"\n'
             f'[source.sensors]\ntype = "mqtt"\nbroker = "field"\ntopic = "sensors/#"\n{source}\n'

@@ -12,8 +12,8 @@ import urllib.request
 
 import pytest
 
-from support import HOST, Agent, Broker, Client, Relay, free_port, from_lines, mqtt_sink, rule, table
-from support.load import Flood, assert_within_ceiling, data_bytes, named, sensors, stream_status
+from support import HOST, WEIR, Agent, Broker, Client, Relay, free_port, from_lines, mqtt_sink, rule, table
+from support.load import Flood, assert_within_ceiling, data_bytes, named, sensors, sink_status, stream_status
 
 KIB = 1024
 SOAK_MESSAGES = int(os.environ.get("WEIR_SOAK_MESSAGES", "60000"))
@@ -34,6 +34,11 @@ def wait_taken(agent, count):
         return source["rows_in"] >= count
 
     agent.wait_for(taken, f"{count} rows to be taken")
+
+
+def counted(agent):
+    parts = json.loads(agent.command("check", "--json").stdout)["memory_parts"]
+    return {part["name"]: part["bytes"] for part in parts}
 
 
 def hostile(draw, count):
@@ -116,6 +121,52 @@ def test_messages_at_the_size_limit_stay_under_the_ceiling(rig):
     assert_within_ceiling(agent)
 
 
+def test_a_filter_on_small_messages_stays_under_its_small_ceiling(rig):
+    field, cloud = Broker(rig, "field"), Broker(rig, "cloud")
+    uplink = Relay(rig, cloud)
+    uplink.silence()
+    tables = [sensors(field, max_message="16KiB"), cloud.table(url=uplink.url), mqtt_sink("up", "hot")]
+    agent = Agent(rig, *tables, rule("hot", "SELECT note, v FROM sensors WHERE v > 0"), outbox="8MiB").start()
+    field.wait_subscribed("sensors/#")
+    agent.status()
+    # Nobody reads what these print, so the agent's buffers for them fill.
+    for number, stream in enumerate(["sensors", "hot"] * 2):
+        command = [*WEIR, "tail", stream, "--config", agent.config]
+        rig.spawn(f"tail{number}", command, stdout=subprocess.PIPE)
+    agent.wait_for(lambda: all("following" in rig.log(f"tail{number}") for number in range(4)), "the tails")
+    elements = ["1e20", "[" * 60 + "]" * 60, '{"":0}', "0"]
+    notes = [",".join([element] * (16_000 // (len(element) + 1))) for element in elements]
+    Flood(rig, field).send([f'{{"v":1,"note":[{note}]}}'.encode() for note in notes] * 100)
+    wait_taken(agent, 400)
+    agent.reload()
+    agent.wait_logged("reloaded")
+    uplink.restore()
+    agent.wait_for(lambda: sink_status(agent, "up")["backlog_rows"] == 0, "the backlog")
+    assert stream_status(agent, "hot")["rows_out"] == 400
+    assert_within_ceiling(agent)
+    assert sum(size for name, size in counted(agent).items() if name != "program code") < 7.7 * KIB * KIB
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT note, note AS again FROM sensors",
+        "SELECT *, note AS again FROM sensors",
+        "SELECT concat(note, note) AS note FROM sensors",
+        "SELECT meta(topic) AS topic FROM sensors",
+        "SELECT lag(note) AS note FROM sensors",
+    ],
+)
+def test_the_ceiling_has_room_for_the_largest_row_once_a_rule_can_make_rows_grow(rig, sql):
+    def store_bytes(sql):
+        tables = [sensors(field, max_message="16KiB"), mqtt_sink("up", "r", broker="field"), rule("r", sql)]
+        return counted(Agent(rig, *tables))["store"]
+
+    field = Broker(rig, "field")
+    assert store_bytes(sql) == store_bytes("SELECT lpad('', 250000) AS wide FROM sensors")
+    assert store_bytes(sql) > store_bytes("SELECT * FROM (SELECT note AS n FROM sensors WHERE v > 0)")
+
+
 @pytest.mark.timeout(300 + SOAK_MESSAGES // 10_000)
 def test_memory_is_flat_once_the_caps_are_reached(rig):
     field = Broker(rig, "field")
@@ -161,15 +212,16 @@ def test_a_large_config_stays_under_the_ceiling_through_reloads(rig):
 
 def test_the_ceiling_counts_the_code_of_this_very_build(rig):
     agent = Agent(rig).start()
-    counted = named(json.loads(agent.command("check", "--json").stdout)["memory_parts"], "program code")[
-        "bytes"
-    ]
+    code = counted(agent)["program code"]
     sizes = subprocess.run(
         ["size", f"/proc/{agent.process.pid}/exe"], capture_output=True, text=True, check=True
     )
     text, data = map(int, sizes.stdout.splitlines()[1].split()[:2])
-    assert text + data <= counted <= text + data + 2100 * KIB
-    assert agent.status()["memory"]["rss_bytes"] - data_bytes(agent, "VmRSS") <= counted
+    # A release build has sections for the features that this config does not use.
+    sections = subprocess.check_output(["size", "-A", f"/proc/{agent.process.pid}/exe"], text=True)
+    optional = sum(int(line.split()[1]) for line in sections.splitlines() if ".if." in line)
+    assert text + data - optional <= code <= text + data - optional + 2400 * KIB
+    assert agent.status()["memory"]["rss_bytes"] - data_bytes(agent, "VmRSS") <= code
 
 
 def fed(rig, tables, messages, rows=None, **settings):

@@ -44,19 +44,23 @@ pub struct TimeField {
 
 impl TimeField {
     /// The time of a row, if it has a usable one.
+    #[inline]
     pub fn read(&self, row: &crate::value::Row) -> Option<i64> {
-        if let Some(time_of_day) = &self.format.time_of_day {
-            return self.format.read(&Value::text(format!("{} {}", self.find(row)?, row.get(time_of_day)?)));
+        let value = self.find(row)?;
+        if let Value::Number(number) = value
+            && let Some(ms) = number.integer()
+            && self.format.is_epoch_ms()
+        {
+            return (ms.abs() <= MAX_TIME_MS.into()).then_some(ms as i64);
         }
-        match self.find(row)? {
-            Value::Number(number)
-                if self.format.nanoseconds_a_unit == 1_000_000
-                    && self.format.pattern.is_none()
-                    && number.integer().is_some() =>
-            {
-                number.integer().filter(|ms| ms.abs() <= MAX_TIME_MS.into()).map(|ms| ms as i64)
-            }
-            other => self.format.read(other),
+        self.convert(value, row)
+    }
+
+    #[inline(never)]
+    fn convert(&self, value: &Value, row: &crate::value::Row) -> Option<i64> {
+        match &self.format.time_of_day {
+            Some(time_of_day) => self.format.read(&Value::text(format!("{value} {}", row.get(time_of_day)?))),
+            None => self.format.read(value),
         }
     }
 
@@ -70,6 +74,11 @@ impl TimeField {
         if !is_an_hour_early || self.format.zone.to_fixed_offset().is_ok() {
             return Some(first_ms);
         }
+        self.read_second_pass(row)
+    }
+
+    #[cold]
+    fn read_second_pass(&self, row: &crate::value::Row) -> Option<i64> {
         let mut second = self.clone();
         second.format.is_second_pass = true;
         second.read(row)
@@ -125,6 +134,10 @@ impl Default for TimeFormat {
 }
 
 impl TimeFormat {
+    fn is_epoch_ms(&self) -> bool {
+        self.nanoseconds_a_unit == 1_000_000 && self.pattern.is_none() && self.time_of_day.is_none()
+    }
+
     /// Applies `time_format`: `epoch_s`, `epoch_ms`, `epoch_us`, `epoch_ns`, `iso8601`, or a
     /// strftime pattern.
     pub fn with_format(self, format: &str) -> Result<Self, Diagnostic> {

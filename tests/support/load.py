@@ -82,7 +82,8 @@ class Flood:
         for row in rows:
             self._sent += 1
             packet_id = struct.pack(">H", 1 + self._sent % 0xFFFF)
-            packets.append(_packet(0x32, self._topic + packet_id + json.dumps(row).encode()))
+            payload = row if isinstance(row, bytes) else json.dumps(row).encode()
+            packets.append(_packet(0x32, self._topic + packet_id + payload))
         self._socket.sendall(b"".join(packets))
         wait_for(lambda: self._received_bytes >= self._REPLY_BYTES * (1 + self._sent), "the broker's PUBACKs")
 

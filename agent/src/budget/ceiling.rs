@@ -5,16 +5,14 @@ use weir_engine::nodes::rollup::RollupSpec;
 use weir_engine::plan::{Plan, Stream};
 use weir_engine::units::{KIB, MIB};
 
+use super::code::code_bytes;
+use super::rows::RowSizes;
 use crate::config::Config;
 use crate::config::cost::{BYTES_A_CONFIG_BYTE, BYTES_A_FILE_BYTE};
-use crate::link::wiring::{Subscription, Wiring};
+use crate::link::wiring::{Sink, Subscription, Wiring};
 use crate::link::{Feed, InputQueue};
 use crate::{observe, store};
 
-/// The pages of the C library that are used. A static build has them in the program.
-const LIBRARY_BYTES: u64 = if cfg!(target_feature = "crt-static") { 0 } else { 2 * MIB };
-/// For a system without /proc. No release is larger.
-const LARGEST_PROGRAM_BYTES: u64 = 13 * MIB;
 /// Stacks, the async runtime and the logger.
 const BASE_BYTES: u64 = MIB;
 /// However little `memory` a bundle leaves, a small one can still be read to replace it.
@@ -43,28 +41,13 @@ pub struct Ceiling {
     pub growth_bytes: u64,
 }
 
-fn max_message_bytes(wiring: &Wiring) -> usize {
-    wiring.subscriptions().map(|(_, subscription)| subscription.max_message_bytes).max().unwrap_or(0)
-}
-
-/// The largest message, or the JSON message that it is equal to.
-fn max_json_bytes(wiring: &Wiring) -> usize {
-    let json_bytes =
-        |subscription: &Subscription| subscription.decoder.json_bytes(subscription.max_message_bytes);
-    wiring.subscriptions().map(|(_, subscription)| json_bytes(subscription)).max().unwrap_or(0)
-}
-
-/// The largest row that the outbox and the history take, as JSON: any message, with some columns added.
-pub fn max_row_bytes(wiring: &Wiring) -> usize {
-    max_json_bytes(wiring).max(256 << 10) + (16 << 10)
-}
-
 impl Ceiling {
     pub fn of(config: &Config, wiring: &Wiring, plan: &Plan) -> Ceiling {
         let mut ceiling = Ceiling::default();
         let streams = plan.streams();
-        let row_bytes = max_row_bytes(wiring) as u64;
-        let code_bytes = program_bytes().unwrap_or(LARGEST_PROGRAM_BYTES) + LIBRARY_BYTES;
+        let sizes = RowSizes::of(wiring, plan);
+        let row_bytes = sizes.written_bytes as u64;
+        let code_bytes = code_bytes(|feature| uses(config, plan, feature));
         ceiling.add("program code", code_bytes);
         ceiling.add("process base", BASE_BYTES + BYTES_A_STREAM * streams.len() as u64);
         let sheet_bytes = BYTES_A_FILE_BYTE * config.sheet_bytes as u64;
@@ -78,10 +61,13 @@ impl Ceiling {
         for stream in streams {
             ceiling.add(format!("{} {}", stream.kind.word(), stream.name), stream.memory_bytes as u64);
         }
-        ceiling.add("engine", plan.working_bytes(max_json_bytes(wiring)) as u64);
+        ceiling.add(
+            "engine",
+            (sizes.decoded_bytes as u64).saturating_add(plan.working_bytes(sizes.json_message_bytes) as u64),
+        );
         ceiling.add_decoders(wiring);
         // One batch fills while the other is processed. A message may begin at the very end of each.
-        let batch_bytes = InputQueue::BATCH_BYTES + InputQueue::RESERVE_BYTES + max_message_bytes(wiring);
+        let batch_bytes = InputQueue::BATCH_BYTES + InputQueue::RESERVE_BYTES + sizes.message_bytes;
         let is_polled = wiring.subscriptions().count() < wiring.sources.len();
         let polled_bytes = if is_polled { InputQueue::ROW_BYTES } else { 0 };
         ceiling.add("input queue", 2 * (batch_bytes + polled_bytes) as u64);
@@ -92,13 +78,19 @@ impl Ceiling {
         }
         // A row as JSON, as a record and as a chunk, and its page, which may be twice its size.
         let rows_in_transit = if wiring.sinks.is_empty() { 0 } else { 5 * row_bytes };
-        ceiling.add("store", store::MEMORY_BYTES as u64 + rows_in_transit);
+        let buffers =
+            |sink: &Sink| if sink.history.is_some() { plan.sink_streams(&sink.name).len() } else { 1 };
+        let store_bytes = store::memory_bytes(wiring.sinks.iter().map(buffers).sum());
+        ceiling.add("store", store_bytes as u64 + rows_in_transit);
         let rollups = streams.iter().filter_map(Stream::defined_as::<RollupSpec>);
         let longest_ring = rollups.map(|rollup| rollup.intervals).max().unwrap_or(0);
+        let has_page = config.agent.listen.is_some();
         // A large row in the taps and on its way to the tails. One more in a page of history, and twice
         // that with the escapes of the answer.
-        ceiling.add("status", observe::memory_bytes(streams.len(), longest_ring) as u64 + 5 * row_bytes);
-        if config.agent.listen.is_some() {
+        let rows_shown = if wiring.sinks.iter().any(|sink| sink.history.is_some()) { 5 } else { 2 };
+        let watching_bytes = observe::memory_bytes(streams.len(), longest_ring, has_page) as u64;
+        ceiling.add("status", watching_bytes + rows_shown * row_bytes);
+        if has_page {
             ceiling.add("latest values", observe::Latest::memory_bytes(plan, wiring) as u64 + row_bytes);
         }
         ceiling.add("allocator", (ceiling.bytes() - code_bytes) / FRAGMENTATION_SHARE);
@@ -137,27 +129,14 @@ impl Ceiling {
     }
 }
 
-/// All that is mapped from the program's own file, which leaves out its debug information.
-fn program_bytes() -> Option<u64> {
-    let maps = std::fs::read_to_string("/proc/self/maps").ok()?;
-    let mappings: Vec<_> = maps.lines().filter_map(Mapping::parse).collect();
-    let own_address = program_bytes as *const () as u64;
-    let program = mappings.iter().find(|mapping| mapping.addresses.contains(&own_address))?;
-    let parts = mappings.iter().filter(|mapping| mapping.path == program.path);
-    Some(parts.map(|mapping| mapping.addresses.end - mapping.addresses.start).sum())
-}
-
-/// A line of `/proc/self/maps` that names a file.
-struct Mapping<'a> {
-    addresses: std::ops::Range<u64>,
-    path: &'a str,
-}
-
-impl<'a> Mapping<'a> {
-    fn parse(line: &'a str) -> Option<Self> {
-        let (start, end) = line.split(' ').next()?.split_once('-')?;
-        let addresses = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
-        Some(Mapping { addresses, path: &line[line.find('/')?..] })
+/// Whether the agent may run the code of a feature of `linker/layout.ld`.
+fn uses(config: &Config, plan: &Plan, feature: &str) -> bool {
+    match feature {
+        "commands" => false,
+        // A bundle's code stays in memory after the next has replaced it.
+        _ if config.remote.is_some() => true,
+        "state" => !plan.has_only_filters(),
+        _ => config.features.contains(feature),
     }
 }
 

@@ -21,6 +21,11 @@ pub const MAX_NAME_BYTES: usize = 1024;
 
 pub const ROW_TOO_LARGE: &str = "a row takes more than 2 MiB of memory";
 
+/// The most memory that so much JSON takes once it is decoded. Arrays within arrays come nearest.
+pub fn decoded_bytes(json_bytes: usize) -> usize {
+    MAX_ROW_BYTES.min(64 * json_bytes)
+}
+
 pub struct Payload<'a> {
     pub topic: &'a str,
     pub bytes: &'a [u8],
@@ -40,6 +45,11 @@ pub trait Decoder: Fresh + Send + Sync {
     /// The size of a JSON message that may have as large a row as this payload may.
     fn json_bytes(&self, payload_bytes: usize) -> usize {
         2 * payload_bytes
+    }
+
+    /// Whether its rows are JSON objects that the payload spells out, so that its size bounds theirs.
+    fn is_json(&self) -> bool {
+        false
     }
 
     /// Whether its rows have their own time, in [`TIME_COLUMN`].

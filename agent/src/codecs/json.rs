@@ -85,6 +85,10 @@ impl Decoder for JsonDecoder {
     fn json_bytes(&self, payload_bytes: usize) -> usize {
         payload_bytes
     }
+
+    fn is_json(&self) -> bool {
+        true
+    }
 }
 
 #[cfg(test)]

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use weir_engine::json;
 use weir_engine::time::MAX_TIME_MS;
 use weir_engine::value::columns::Columns;
-use weir_engine::value::limits::MAX_ROW_BYTES;
 use weir_engine::value::{Number, Row, Value};
 
 use super::decode::MAX_NAME_BYTES;
@@ -46,7 +45,7 @@ impl Decoder for SenmlDecoder {
 
     /// A record, and the bases that it sets.
     fn working_bytes(&self, payload_bytes: usize) -> usize {
-        MAX_ROW_BYTES.min(64 * payload_bytes) + payload_bytes
+        super::decoded_bytes(payload_bytes) + payload_bytes
     }
 
     fn json_bytes(&self, payload_bytes: usize) -> usize {

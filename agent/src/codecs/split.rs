@@ -9,11 +9,8 @@ use weir_engine::json;
 use weir_engine::value::limits::{MAX_ROW_BYTES, MAX_UNNESTED_BYTES};
 use weir_engine::value::{Row, Value};
 
-use super::decode::ROW_TOO_LARGE;
+use super::decode::{ROW_TOO_LARGE, decoded_bytes};
 use super::{Decoder, Payload, Rows};
-
-/// The memory of a decoded row for each byte of its JSON, at worst.
-const BYTES_A_JSON_BYTE: usize = 64;
 
 #[derive(Clone)]
 pub struct SplitDecoder {
@@ -46,11 +43,15 @@ impl Decoder for SplitDecoder {
 
     /// The rest of the message, as text and as a row.
     fn working_bytes(&self, payload_bytes: usize) -> usize {
-        payload_bytes + MAX_ROW_BYTES.min(BYTES_A_JSON_BYTE * payload_bytes)
+        payload_bytes + decoded_bytes(payload_bytes)
     }
 
     fn json_bytes(&self, payload_bytes: usize) -> usize {
         payload_bytes
+    }
+
+    fn is_json(&self) -> bool {
+        true
     }
 
     fn is_payload(&self, recorded: &Row) -> bool {

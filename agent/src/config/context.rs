@@ -1,5 +1,6 @@
 //! What the reader of any table may need, and its only way to the files that a config names.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -19,23 +20,29 @@ pub struct Context {
     pub agent: Agent,
     pub remote: Option<Remote>,
     pub warnings: Vec<Diagnostic>,
+    /// See [`Config::features`](super::Config::features).
+    pub features: BTreeSet<&'static str>,
     pub(super) files: Files,
     pub(super) overlay: Option<Overlay>,
     pub(super) cost: Cost,
 }
 
 impl Context {
-    /// For a table that a command makes of its flags. Relative paths start at the working directory.
-    pub fn without_config() -> Parsed<Context> {
-        let agent = agent::read(&empty_table("agent", &Place::whole("", "")), Path::new(""))?;
-        Ok(Context {
+    pub(super) fn new(agent: Agent) -> Context {
+        Context {
             agent,
             remote: None,
             warnings: Vec::new(),
+            features: BTreeSet::new(),
             files: Files::default(),
             overlay: None,
             cost: Cost::default(),
-        })
+        }
+    }
+
+    /// For a table that a command makes of its flags. Relative paths start at the working directory.
+    pub fn without_config() -> Parsed<Context> {
+        agent::read(&empty_table("agent", &Place::whole("", "")), Path::new("")).map(Context::new)
     }
 
     pub fn is_from_bundle(&self, item: &Item) -> bool {

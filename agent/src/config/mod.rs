@@ -54,6 +54,8 @@ pub struct Config {
     pub files: Option<Files>,
     /// The variables that its placeholders name.
     pub used_variables: BTreeSet<String>,
+    /// The connectors that it uses, and `tls`. The code of the others is no part of its memory ceiling.
+    pub features: BTreeSet<&'static str>,
 }
 
 /// The TOML of a config's files as one tree, with its placeholders filled in. Its keys have not been
@@ -127,13 +129,13 @@ impl Tree {
         let root =
             root.section(&[&["agent", "vars", "remote"], link_tables, &["source", "sink"], &node_tables])?;
         let agent = agent::read(root.get("agent").unwrap_or(&no_agent), folder_of(&files.path))?;
-        let mut context = Context { agent, remote: None, warnings: Vec::new(), files, overlay, cost };
+        let mut context = Context { files, overlay, cost, ..Context::new(agent) };
         context.remote = root.optional("remote", |item| remote::read(item, &mut context))?;
         let nodes = nodes::read(&root, &mut context)?;
         let mut spec = Spec { variables: variables.values()?, nodes, ..Spec::default() };
         let links = read_links(&root, &mut context, &mut spec)?;
         spec.max_plan_bytes = context.cost.left_bytes();
-        let Context { agent, remote, warnings, files, overlay, cost } = context;
+        let Context { agent, remote, warnings, features, files, overlay, cost } = context;
         let mut warnings = [files.warnings.clone(), warnings].concat();
         // Sources may share a map.
         let mut seen = HashSet::new();
@@ -153,6 +155,7 @@ impl Tree {
             files: (remote.is_some() && overlay.is_none()).then_some(files),
             remote,
             used_variables: variables.used,
+            features,
         };
         Ok((config, links))
     }

@@ -20,6 +20,7 @@ use crate::link::wiring::{SINK_KEYS, Sink, Wiring};
 use crate::link::{Link, LinkContext, LinkKind, Task, expiry};
 
 pub(super) const CONNECTOR: Connector = Connector {
+    name: "file",
     shared_table: None,
     source_types: &[],
     sink_types: &[Type { name: "file", keys: &[SINK_KEYS, ENCODING_KEYS, &["path", "max_size", "keep"]] }],

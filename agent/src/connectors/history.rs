@@ -11,6 +11,7 @@ use crate::link::wiring::{History, SINK_KEYS, Sink, Wiring};
 use crate::observe::text::counted;
 
 pub(super) const CONNECTOR: Connector = Connector {
+    name: "history",
     shared_table: None,
     source_types: &[],
     sink_types: &[Type { name: "history", keys: &[SINK_KEYS, &["partition", "keep", "max_size"]] }],

@@ -31,6 +31,8 @@ const CONNECTORS: &[Connector] = &[
 ];
 
 struct Connector {
+    /// As `linker/layout.ld` knows it, if its code has a section of its own.
+    name: &'static str,
     /// The top-level table that its sources and sinks share, such as `bus`.
     shared_table: Option<&'static str>,
     source_types: &'static [Type],
@@ -81,6 +83,9 @@ fn read_wiring(root: &Section, context: &mut Context, spec: &mut Spec) -> Parsed
         if let Some(name) = connector.shared_table {
             tables.shared = config::named(root, name)?;
             tables.shared.iter().try_for_each(|item| confinement::check_shared(name, item, context))?;
+        }
+        if !tables.shared.is_empty() || !tables.sources.is_empty() || !tables.sinks.is_empty() {
+            context.features.insert(connector.name);
         }
         (connector.read)(&tables, context, &mut wiring)?;
     }

@@ -161,8 +161,13 @@ impl Feed {
 
     /// Every committed row has been accepted.
     pub fn is_drained(&self) -> bool {
+        self.backlog_rows() == 0
+    }
+
+    /// The committed rows that have not been accepted.
+    pub fn backlog_rows(&self) -> u64 {
         let state = lock(&self.shared.state);
-        state.accepted >= state.end
+        state.end.saturating_sub(state.accepted)
     }
 
     /// True if `current` holds a row afterwards.

@@ -181,6 +181,7 @@ pub fn read_tls(section: &Section, is_tls: bool, context: &mut Context) -> Parse
     if !is_tls {
         return section.refuse(TLS_KEYS, "needs a URL with TLS: mqtts:// or https://").map(|()| None);
     }
+    context.features.insert("tls");
     let ca_file = section.optional("ca_file", |item| read_private_path(item, context))?;
     let mut path = |key| read_private_path(section.need(key)?, context);
     let identity = match section.get("cert_file").or(section.get("key_file")) {

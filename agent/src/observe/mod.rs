@@ -29,10 +29,13 @@ pub use self::taps::{TapRequest, Taps};
 
 /// What being watched can add to the process: taps, clients, and the answers being written to them.
 /// `longest_ring` is the greatest `intervals` of any rollup, or 0.
-pub fn memory_bytes(streams: usize, longest_ring: usize) -> usize {
-    const CLIENTS: usize = 512 * 1024;
+pub fn memory_bytes(streams: usize, longest_ring: usize, has_page: bool) -> usize {
+    const CONTROL_CLIENTS: usize = 192 * 1024;
+    const PAGE_CLIENTS: usize = 320 * 1024;
     const ANSWERS_A_STREAM: usize = 4 * 1024;
     const ANSWERS_AN_INTERVAL: usize = 768;
     let intervals = if longest_ring == 0 { 0 } else { longest_ring + web::CHARTED_INTERVALS };
-    Taps::MEMORY_BYTES + CLIENTS + streams * ANSWERS_A_STREAM + intervals * ANSWERS_AN_INTERVAL
+    let page = if has_page { PAGE_CLIENTS + Taps::PAGE_BYTES } else { 0 };
+    let answers = streams * ANSWERS_A_STREAM + intervals * ANSWERS_AN_INTERVAL;
+    Taps::TAILS_BYTES + CONTROL_CLIENTS + page + answers
 }

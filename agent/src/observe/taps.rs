@@ -55,7 +55,7 @@ struct Tap {
 #[derive(Default)]
 pub struct Taps {
     taps: Vec<Tap>,
-    /// `None` without a page to show it.
+    /// `None` without a page. Rows then go only to tails.
     pub latest: Option<Latest>,
     now_ms: i64,
     second: i64,
@@ -68,8 +68,9 @@ pub struct Taps {
 }
 
 impl Taps {
-    /// A bound on all that is held here and by tails, apart from copies of the largest row.
-    pub const MEMORY_BYTES: usize = 2 * RECENT_BYTES + MAX_TAILS * 2 * TAIL_BYTES;
+    /// Bounds on what is held for the tails and for the page, apart from copies of the largest row.
+    pub const TAILS_BYTES: usize = MAX_TAILS * 2 * TAIL_BYTES;
+    pub const PAGE_BYTES: usize = 2 * RECENT_BYTES;
 
     /// Names the streams by their index, at start and after a reload. Tails follow their stream's name.
     pub fn set_streams<'a>(&mut self, streams: impl IntoIterator<Item = (&'a str, StreamKind)>) {
@@ -104,7 +105,8 @@ impl Taps {
     #[inline]
     pub fn wants(&self, stream: usize) -> bool {
         self.taps.get(stream).is_some_and(|tap| {
-            self.rows_left > tap.spares_rows || tap.sampled_in != self.second || !tap.tails.is_empty()
+            let is_sampled = self.rows_left > tap.spares_rows || tap.sampled_in != self.second;
+            (is_sampled && self.latest.is_some()) || !tap.tails.is_empty()
         })
     }
 
@@ -147,6 +149,9 @@ impl Taps {
         let tap = &mut self.taps[stream];
         tap.tails.retain(|tail| Arc::strong_count(tail) > 1);
         self.dispatcher.send(&tap.tails, ts, &self.scratch);
+        if self.latest.is_none() {
+            return;
+        }
         tap.sampled_in = self.second;
         let oldest = if tap.recent.len() >= rows { tap.recent.pop_front() } else { None };
         let mut json = oldest.unwrap_or_default().json;
@@ -198,13 +203,17 @@ mod tests {
         }
     }
 
+    fn with_page() -> Taps {
+        Taps { latest: Some(Latest::default()), ..Taps::default() }
+    }
+
     fn sources<const N: usize>(names: [&str; N]) -> [(&str, StreamKind); N] {
         names.map(|name| (name, StreamKind::Source))
     }
 
     #[test]
     fn a_flood_of_results_leaves_room_for_a_poll_of_every_device() {
-        let mut taps = Taps::default();
+        let mut taps = with_page();
         taps.set_streams([("meters", StreamKind::Source), ("rule", StreamKind::Rule)]);
         taps.set_time(60_000);
         (0..50_000).for_each(|n| offer(&mut taps, 1, n));
@@ -214,7 +223,7 @@ mod tests {
 
     #[test]
     fn every_row_reaches_a_tail_or_is_counted_as_missed() {
-        let mut taps = Taps::default();
+        let mut taps = with_page();
         taps.set_streams(sources(["a"]));
         let tail = taps.open_tail("a").unwrap();
         (0..50_000).for_each(|n| offer(&mut taps, 0, n));
@@ -225,7 +234,7 @@ mod tests {
 
     #[test]
     fn a_flood_on_one_stream_does_not_hide_a_rare_row_on_another() {
-        let mut taps = Taps::default();
+        let mut taps = with_page();
         taps.set_streams(sources(["flood", "alarm"]));
         taps.set_time(5000);
         (0..50_000).for_each(|n| offer(&mut taps, 0, n));
@@ -236,7 +245,7 @@ mod tests {
 
     #[test]
     fn tails_follow_their_name_through_a_reload_and_end_with_their_stream() {
-        let mut taps = Taps::default();
+        let mut taps = with_page();
         taps.set_streams(sources(["a", "b"]));
         let a = taps.open_tail("a").unwrap();
         let b = taps.open_tail("b").unwrap();
@@ -248,7 +257,7 @@ mod tests {
 
     #[test]
     fn a_long_row_is_cut_between_characters() {
-        let mut taps = Taps::default();
+        let mut taps = with_page();
         taps.set_streams(sources(["a"]));
         taps.set_time(5000);
         taps.show(0, 0, &Row::from_iter([("xy", Value::text("é".repeat(RECENT_BYTES)))]));

@@ -13,7 +13,7 @@ use weir_engine::value::{Row, Text};
 
 use super::row_size;
 use super::schedule::Schedule;
-use crate::budget::ceiling::max_row_bytes;
+use crate::budget::rows::max_row_bytes;
 use crate::link::expiry::{Expiry, Moment, RowTime};
 use crate::observe::Taps;
 use crate::rate_limit::{RateLimit, TokenBucket};

@@ -7,7 +7,7 @@ pub mod systemd;
 pub mod time_service;
 pub mod worker;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -51,39 +51,45 @@ pub fn run(config_path: &Path, stop_after: Option<Duration>) -> Result<(), Error
     logging::init();
     std::panic::set_hook(Box::new(end_with_a_message));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = tokio::task::LocalSet::new().block_on(&runtime, async {
-        let mut signals = Signals::listen()?;
-        let local = Arc::new(Setup::load(config_path).map_err(Error::Config)?);
-        let disk = Arc::new(StateDir::lock(&local.config.agent.state_dir).map_err(Error::Other)?);
-        let folder = Box::new(local.config.agent.state_dir.clone());
-        let (mut rollout, setup) = Rollout::start(local, folder);
-        let started = select! {
-            service = Service::start(setup, disk.clone(), &mut rollout) => Some(service?),
-            () = signals.stop() => None,
-        };
-        let Some(mut service) = started else {
-            rollout.stop();
-            return Ok(());
-        };
-        let mut time_up = std::pin::pin!(sleep(stop_after.unwrap_or(Duration::MAX)));
-        loop {
-            select! {
-                biased;
-                _ = signals.terminate.recv() => break,
-                _ = signals.interrupt.recv() => break,
-                () = &mut time_up, if stop_after.is_some() => break,
-                () = service.worker.new_epoch.notified() => service.restart_sinks().await,
-                _ = signals.hang_up.recv() => service.reload(&mut rollout).await,
-                () = sleep_until(rollout.trial_ends().map(Into::into)) => service.end_trial(&mut rollout).await,
-                bundle = service.worker.mailbox.next_bundle() => service.try_bundle(bundle, &mut rollout).await,
-            }
-        }
-        rollout.stop();
-        service.stop().await.map_err(Error::Other)
-    });
+    let tasks = tokio::task::LocalSet::new();
+    // As a task it is polled only when it is woken, and not whenever a link is.
+    let service = tasks.spawn_local(serve(config_path.into(), stop_after));
+    let outcome = tasks.block_on(&runtime, service).expect("a panic ends the process");
+    drop(tasks);
     // A sink's request or a name look-up may still be blocked, and has nothing to save.
     runtime.shutdown_background();
     outcome
+}
+
+async fn serve(config_path: PathBuf, stop_after: Option<Duration>) -> Result<(), Error> {
+    let mut signals = Signals::listen()?;
+    let local = Arc::new(Setup::load(&config_path).map_err(Error::Config)?);
+    let disk = Arc::new(StateDir::lock(&local.config.agent.state_dir).map_err(Error::Other)?);
+    let folder = Box::new(local.config.agent.state_dir.clone());
+    let (mut rollout, setup) = Rollout::start(local, folder);
+    let started = select! {
+        service = Service::start(setup, disk.clone(), &mut rollout) => Some(service?),
+        () = signals.stop() => None,
+    };
+    let Some(mut service) = started else {
+        rollout.stop();
+        return Ok(());
+    };
+    let mut time_up = std::pin::pin!(sleep(stop_after.unwrap_or(Duration::MAX)));
+    loop {
+        select! {
+            biased;
+            _ = signals.terminate.recv() => break,
+            _ = signals.interrupt.recv() => break,
+            () = &mut time_up, if stop_after.is_some() => break,
+            () = service.worker.new_epoch.notified() => service.restart_sinks().await,
+            _ = signals.hang_up.recv() => service.reload(&mut rollout).await,
+            () = sleep_until(rollout.trial_ends().map(Into::into)) => service.end_trial(&mut rollout).await,
+            bundle = service.worker.mailbox.next_bundle() => service.try_bundle(bundle, &mut rollout).await,
+        }
+    }
+    rollout.stop();
+    service.stop().await.map_err(Error::Other)
 }
 
 /// redb panics on a page that the disk has damaged since the store was opened.

@@ -49,8 +49,11 @@ use crate::record::{Record, Records};
 /// Past this, rows that wait in memory move into the open transaction.
 const STAGED_BYTES: usize = 128 << 10;
 
-/// What the store holds in memory, apart from copies of the largest row or state record.
-pub const MEMORY_BYTES: usize = 2 * disk::CACHE_BYTES + 2 * STAGED_BYTES + table::MEMORY_BYTES;
+/// What the store holds in memory, apart from copies of the largest row or state record. Each sink with a
+/// queue is one of the `buffers`, and so is each stream with a history.
+pub fn memory_bytes(buffers: usize) -> usize {
+    2 * disk::CACHE_BYTES + 2 * STAGED_BYTES.min(buffers * CHUNK_BYTES) + table::MEMORY_BYTES
+}
 
 /// Where each stream's rows go.
 #[derive(Clone, Debug, Default)]

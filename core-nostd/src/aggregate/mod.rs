@@ -140,7 +140,7 @@ impl Aggregate {
     }
 
     /// Whether a row contributes, or `None` if it does not because a value has the wrong type.
-    #[inline]
+    #[inline(always)]
     pub fn accepts<V: Datum>(&self, [x, y]: &Arguments<V>) -> Option<bool> {
         use Aggregate::*;
         let well_typed = match self {

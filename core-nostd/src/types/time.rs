@@ -31,10 +31,11 @@ impl Period {
     /// With months, a later window can start earlier. One month before 30 March at 23:00 is 28 February
     /// at 23:00, and one month before 31 March at 01:00 is 28 February at 01:00. So a start on the last
     /// day of a month promises only that day's midnight.
+    #[inline]
     pub(crate) fn earliest_start_from(self, start: i64) -> i64 {
+        let Period::Months(_) = self else { return start };
         let day = start.div_euclid(DAY_MS);
-        let is_cut_back =
-            matches!(self, Period::Months(_)) && start != i64::MAX && month_of(day + 1) != month_of(day);
+        let is_cut_back = start != i64::MAX && month_of(day + 1) != month_of(day);
         if is_cut_back { day * DAY_MS } else { start }
     }
 

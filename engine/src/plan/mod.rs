@@ -25,7 +25,7 @@ use crate::saved::journal::JOURNAL_BUDGET_BYTES;
 use crate::value::Text;
 use crate::value::columns::Columns;
 use crate::value::costs::COLUMN_BYTES;
-use crate::value::limits::{MAX_COLUMNS, MAX_ROW_BYTES};
+use crate::value::limits::MAX_COLUMNS;
 
 /// `"a":1,` in a message.
 const SHORTEST_COLUMN_BYTES: usize = 6;
@@ -39,6 +39,11 @@ pub trait NodePlan: Any + Send + Sync {
 
     /// How many columns its rows have at most, given the same for its inputs.
     fn width(&self, input_columns: usize) -> Width;
+
+    /// Whether it has no state, and each of its rows is a part of one row that it was given.
+    fn is_filter(&self) -> bool {
+        false
+    }
 
     /// The rows that it need not be given.
     fn guard(&self) -> Option<Guard> {
@@ -210,14 +215,19 @@ impl Plan {
         &self.warnings
     }
 
-    /// What the engine needs beside the streams' `memory_bytes`: the plan, one decoded row, unsaved
-    /// journals, and either evaluation along the costliest chain or the largest snapshot.
+    /// Whether every node is a [filter](NodePlan::is_filter), so that no row is larger than a source's.
+    pub fn has_only_filters(&self) -> bool {
+        self.streams.iter().flat_map(|stream| &stream.node).all(|node| node.is_filter())
+    }
+
+    /// What the engine needs beside the streams' `memory_bytes` and the row that it is given: the plan,
+    /// unsaved journals, and either evaluation along the costliest chain or the largest snapshot.
     /// `message_bytes` is the largest `max_message`.
     pub fn working_bytes(&self, message_bytes: usize) -> usize {
         let message_columns = (message_bytes / SHORTEST_COLUMN_BYTES + ADDED_COLUMNS).min(MAX_COLUMNS);
         let mut widths: Vec<usize> = Vec::new();
         let mut chains: Vec<usize> = Vec::new();
-        let mut total = MAX_ROW_BYTES;
+        let mut total: usize = 0;
         for stream in &self.streams {
             let most = |of: &[usize]| stream.inputs.iter().map(|input| of[*input]).max().unwrap_or(0);
             let width = match &stream.node {

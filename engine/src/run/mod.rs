@@ -70,8 +70,8 @@ pub struct Engine {
     latest_row_ms: i64,
     /// The buffer for a row with its source's `add_columns`.
     extended: Row,
-    /// The time of the latest call.
-    latest: Option<Now>,
+    /// The rest of the latest call's time: its monotonic clock, and whether the wall clock was synchronised.
+    latest: Option<(i64, bool)>,
 }
 
 impl Engine {
@@ -213,7 +213,7 @@ impl Engine {
     /// Follows a step of the wall clock, or downtime. The caller sends the `clock_step` event.
     pub fn realign(&mut self, now: Now, out: &mut dyn Output) {
         self.wall_ms = now.wall_ms;
-        self.latest = Some(now);
+        self.latest = Some((now.monotonic_ms, now.synced));
         self.flow.calls += 1;
         self.sweep(now, out, |pass, id| pass.step(id, Step::Realign));
     }
@@ -262,7 +262,7 @@ impl Engine {
     fn fire_timers(&mut self, now: Now, out: &mut dyn Output) -> Now {
         self.wall_ms = self.wall_ms.max(now.wall_ms);
         let now = Now { wall_ms: self.wall_ms, ..now };
-        self.latest = Some(now);
+        self.latest = Some((now.monotonic_ms, now.synced));
         if self.due.wait_ms(now) == Some(0) {
             self.sweep(now, out, |pass, id| {
                 if pass.flow.due(id, now).wait_ms(now) == Some(0) {
@@ -308,7 +308,8 @@ impl Engine {
         whole: bool,
         write: &mut dyn FnMut(StateId, Record) -> Result<(), E>,
     ) -> Result<(), E> {
-        if let Some(now) = self.latest {
+        if let Some((monotonic_ms, synced)) = self.latest {
+            let now = Now { wall_ms: self.wall_ms, monotonic_ms, synced };
             for node in self.timed.iter().filter_map(|id| self.flow.node(*id)) {
                 node.before_save(now, &self.flow.unsaved);
             }

@@ -120,18 +120,19 @@ fn pump(
     let mut row = Row::new();
     let mut arrival = now();
     loop {
-        let next = recording.next(&mut row).map_err(Failure::Other)?;
+        let next = recording.next(&mut row);
         out.line = Some(recording.line());
         match next {
-            Next::Row => {
+            Err(cause) => return Err(Failure::Other(cause)),
+            Ok(Next::Row) => {
                 if watch.wants_whole_row() {
                     recording.keep_only(&plan.streams()[source].columns);
                 }
                 watch.see(&row);
                 engine.push(source, &row, None, arrival, out);
             }
-            Next::Bad(why) => engine.reject(source, &why, out),
-            Next::Drained => {
+            Ok(Next::Bad(why)) => engine.reject(source, &why, out),
+            Ok(Next::Drained) => {
                 out.flush()?;
                 out.console.show_progress(recording.progress().0);
                 let timer = engine.next_deadline_ms(now()).filter(|_| !plan.streams()[source].event_time);
@@ -139,7 +140,7 @@ fn pump(
                 arrival = now();
                 engine.tick(arrival, out);
             }
-            Next::End => {
+            Ok(Next::End) => {
                 out.line = None;
                 engine.finish(arrival, out);
                 out.end();

@@ -16,6 +16,7 @@ use crate::link::wiring::{SINK_KEYS, Sink, Wiring};
 const KEYS: &[&str] = &["url", "headers", "header_files", "gzip", "timeout"];
 
 pub(in crate::connectors) const CONNECTOR: Connector = Connector {
+    name: "http",
     shared_table: None,
     source_types: &[],
     sink_types: &[Type {

@@ -24,6 +24,7 @@ use crate::link::peer::{self, Host};
 use crate::link::wiring::{SINK_KEYS, Wiring};
 
 pub(in crate::connectors) const CONNECTOR: Connector = Connector {
+    name: "modbus",
     shared_table: Some("bus"),
     source_types: &[Type { name: "modbus", keys: &[SourceSpec::KEYS, source::KEYS] }],
     sink_types: &[

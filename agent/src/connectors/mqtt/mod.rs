@@ -26,6 +26,7 @@ use crate::config::overlay::is_in_bundle;
 use crate::link::wiring::{Sink, Wiring};
 
 pub(super) const CONNECTOR: Connector = Connector {
+    name: "mqtt",
     shared_table: Some("broker"),
     source_types: &[Type { name: "mqtt", keys: &[SourceSpec::KEYS, source::config::KEYS, DECODING_KEYS] }],
     sink_types: &[

@@ -10,7 +10,7 @@ use crate::config::Context;
 use crate::link::wiring::Wiring;
 
 pub(super) const CONNECTOR: Connector =
-    Connector { shared_table: None, source_types: &[keys::SOURCE], sink_types: &[], read };
+    Connector { name: "opcua", shared_table: None, source_types: &[keys::SOURCE], sink_types: &[], read };
 
 fn read(tables: &Tables, _: &mut Context, _: &mut Wiring) -> Parsed<()> {
     match tables.sources.first() {

@@ -32,8 +32,13 @@ use super::Connector;
 use crate::link::net::{self, Backoff};
 use crate::link::{Endpoint, Link, LinkContext, LinkKind, Reporter, Stop, Task};
 
-pub(super) const CONNECTOR: Connector =
-    Connector { shared_table: None, source_types: &[keys::SOURCE], sink_types: &[], read: config::read };
+pub(super) const CONNECTOR: Connector = Connector {
+    name: "opcua",
+    shared_table: None,
+    source_types: &[keys::SOURCE],
+    sink_types: &[],
+    read: config::read,
+};
 
 /// With the time that an attempt may take, a lost server is tried at least once a minute.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);

@@ -31,6 +31,10 @@ const QUEUE_BYTES: usize = 32 << 10;
 const OVERDUE: Duration = Duration::from_secs(20);
 /// What the other sinks have of a new connection before a message goes that may end it.
 const HEAD_START: Duration = Duration::from_millis(200);
+/// How long answers may gather, if so many are awaited.
+const LINGER: Duration = Duration::from_millis(1);
+const LINGER_FLIGHTS: usize = 8;
+const LONG_BACKLOG_ROWS: u64 = 25_000;
 
 impl Link for BrokerSinks {
     fn name(&self) -> String {
@@ -161,6 +165,9 @@ impl Sender<'_> {
             } else {
                 busy_until
             };
+            if self.may_linger() {
+                self.connection.linger(LINGER).await;
+            }
             let answer_due_at = self.answer_due_at();
             select! {
                 biased;
@@ -174,6 +181,14 @@ impl Sender<'_> {
             self.settle();
             self.check_answers()?;
         }
+    }
+
+    /// A broker answers each message by itself, and a wake-up costs more than all else that a row does here.
+    /// Letting answers gather slows a quick link down, so a long backlog does without.
+    fn may_linger(&self) -> bool {
+        self.flights.len() >= LINGER_FLIGHTS
+            && self.connection.is_flushed()
+            && self.publishers.iter().all(|publisher| publisher.backlog_rows() < LONG_BACKLOG_ROWS)
     }
 
     /// How many flights there may be now.

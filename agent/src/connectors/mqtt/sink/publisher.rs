@@ -153,6 +153,10 @@ impl Publisher {
         self.feed.is_drained()
     }
 
+    pub fn backlog_rows(&self) -> u64 {
+        self.feed.backlog_rows()
+    }
+
     /// `others_first` is how long a message that may end the connection waits for the other sinks.
     pub fn connected(&mut self, grant: Grant, others_first: Duration) {
         if grant.max_packet_bytes != self.grant.max_packet_bytes {

@@ -233,6 +233,10 @@ impl NodePlan for RulePlan {
         width::of_rule(self, input_columns)
     }
 
+    fn is_filter(&self) -> bool {
+        !self.has_state && self.schema.is_none() && self.stages.iter().all(width::only_selects)
+    }
+
     fn guard(&self) -> Option<Guard> {
         guard::of_rule(self)
     }

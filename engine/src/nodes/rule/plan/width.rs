@@ -1,5 +1,7 @@
 //! How many columns a rule's rows can have, and so what its copies of a row take.
 
+use std::collections::HashSet;
+
 use super::RulePlan;
 use super::expr::{Expr, Op};
 use super::stage::{Item, Stage};
@@ -18,6 +20,17 @@ pub fn of_rule(rule: &RulePlan, input_columns: usize) -> Width {
         width.copied += if unnests { 2 * width.columns } else { width.columns };
     }
     width
+}
+
+/// Whether a stage gives columns of its input as they are, each at most once.
+pub fn only_selects(stage: &Stage) -> bool {
+    let mut unselected: HashSet<usize> = stage.columns.iter().map(|(slot, _)| *slot).collect();
+    let selects = |item: &Item| match item {
+        Item::Column(_, Expr { op: Op::Slot(slot), .. }) => unselected.remove(slot),
+        Item::Star(Expr { op: Op::Star, .. }) => stage.items.len() == 1,
+        _ => false,
+    };
+    stage.joins.is_empty() && stage.items.iter().all(selects)
 }
 
 fn output_width(stage: &Stage, input_width: usize) -> usize {
