@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use weir_core::join::{Latest, LatestSettings};
-use weir_core::{Held, Lookup, Losses};
+use hashbrown::HashTable;
+use weir_core::{Held, Key, Lookup};
 
 use super::key::KeyReader;
 use super::slips::{self, ColumnSurvey};
@@ -12,32 +12,33 @@ use crate::diagnostic::{Diagnostic, Located, abridged};
 use crate::nodes::RowFiles;
 use crate::units::format_size;
 use crate::value::costs::{COLUMN_BYTES, VALUE_BYTES};
-use crate::value::heap::{Heap, KeyParts};
+use crate::value::heap::KeyParts;
 use crate::value::{Row, Text, Value, text_heap_bytes};
 
 const MAX_SLIPS: usize = 10;
+/// A row's start, and its share of an index that has just doubled.
+const ROW_BYTES: usize = 28;
 
-/// The cells of all rows lie in one list, without their names. That halves the memory, and spares a
-/// lookup two misses of the cache.
+/// All rows lie in one list, each as its key and then its cells, without their names. That halves the
+/// memory, and a lookup finds the cells in the cache once it has compared the key.
 #[derive(Default)]
 pub struct FileRows {
     pub columns: Vec<Text>,
-    cells: Vec<Value>,
-    rows: Latest<Value, Cells, Heap>,
-    /// What the names and the cells take.
-    content_bytes: usize,
+    values: Vec<Value>,
+    /// Where each row's key is, in the order of the file.
+    starts: Vec<u32>,
+    index: HashTable<Extent>,
+    bytes: usize,
     /// Warnings of cells that look wrong.
     pub slips: Vec<Diagnostic>,
 }
 
-/// Where one row's cells are, in the order of the columns. Those past its end are null.
-#[derive(Clone, Copy, Default)]
-struct Cells {
+/// Where one row is. Its cells are in the order of the columns, and those past its end are null.
+#[derive(Clone, Copy)]
+struct Extent {
     start: u32,
     end: u32,
 }
-
-impl Held for Cells {}
 
 impl FileRows {
     pub fn read(
@@ -51,24 +52,21 @@ impl FileRows {
         let mut keys = KeyReader::default();
         let mut places = HashMap::new();
         let mut surveys: Vec<ColumnSurvey> = Vec::new();
-        // Where each row's cells start, and its line.
-        let (mut starts, mut lines) = (Vec::new(), Vec::new());
+        let mut lines = Vec::new();
         let header = files.read(file, key, cap_bytes, &mut |line, row| {
             let at_line = |message: String| slips::at_line(file, line, message);
             let parts = keys.read(key, row).map_err(|column| lacks_key(column, row, &at_line))?;
             if let Some(earlier) = table.find(&KeyParts(parts)) {
-                let earlier = lines[starts.partition_point(|start| *start < earlier.start)];
+                let earlier = lines[table.starts.partition_point(|start| *start < earlier.start)];
                 return Err(repeats_key(parts, earlier, &at_line));
             }
-            let start = table.cells.len();
-            table.add(parts, row, &mut places);
+            let extent = table.add(KeyParts(parts).to_key(), row, &mut places);
             surveys.resize_with(table.columns.len(), ColumnSurvey::default);
             for (survey, cell) in
-                surveys.iter_mut().zip(&table.cells[start..]).filter(|(_, cell)| !cell.is_null())
+                surveys.iter_mut().zip(table.cells(extent)).filter(|(_, cell)| !cell.is_null())
             {
                 survey.see(cell, lines.len(), line);
             }
-            starts.push(start as u32);
             lines.push(line);
             if table.bytes() > cap_bytes {
                 let error = at_line(format!("the table takes more than {}", format_size(cap_bytes as u64)));
@@ -79,7 +77,7 @@ impl FileRows {
         for name in &header {
             table.place_of(name, &mut places);
         }
-        table.cells.shrink_to_fit();
+        table.values.shrink_to_fit();
         let slips = table.columns.iter().zip(&surveys).filter_map(|(name, survey)| {
             if key.contains(name) {
                 survey.slip_of_key(file)
@@ -93,50 +91,60 @@ impl FileRows {
 
     fn place_of(&mut self, column: &Text, places: &mut HashMap<Text, usize>) -> usize {
         *places.entry(column.clone()).or_insert_with(|| {
-            self.content_bytes += COLUMN_BYTES + text_heap_bytes(column);
+            self.bytes += COLUMN_BYTES + text_heap_bytes(column);
             self.columns.push(column.clone());
             self.columns.len() - 1
         })
     }
 
-    fn add(&mut self, key: &[Value], row: &Row, places: &mut HashMap<Text, usize>) {
-        let start = self.cells.len();
+    fn add(&mut self, key: Value, row: &Row, places: &mut HashMap<Text, usize>) -> Extent {
+        let start = self.values.len();
+        let digest = key.digest();
+        self.values.push(key);
         for (name, value) in row {
-            let place = self.place_of(name, places);
+            let at = start + 1 + self.place_of(name, places);
             if !value.is_null() {
-                self.cells.resize_with(self.cells.len().max(start + place + 1), Value::default);
-                self.cells[start + place] = value.clone();
-                self.content_bytes += value.heap_bytes();
+                self.values.resize_with(self.values.len().max(at + 1), Value::default);
+                self.values[at] = value.clone();
             }
         }
-        self.content_bytes += (self.cells.len() - start) * VALUE_BYTES;
-        let cells = Cells { start: start as u32, end: self.cells.len() as u32 };
-        let unlimited = (0, &LatestSettings::UNLIMITED);
-        self.rows.set(&KeyParts(key), |place| *place = cells, unlimited, &mut Losses::default(), drop);
+        let value_bytes: usize =
+            self.values[start..].iter().map(|value| VALUE_BYTES + value.heap_bytes()).sum();
+        self.bytes += ROW_BYTES + value_bytes;
+        let extent = Extent { start: start as u32, end: self.values.len() as u32 };
+        self.starts.push(extent.start);
+        self.index.insert_unique(digest, extent, |other| self.values[other.start as usize].digest());
+        extent
     }
 
     pub fn len(&self) -> usize {
-        self.rows.len()
+        self.starts.len()
     }
 
     pub fn bytes(&self) -> usize {
-        self.rows.heap_bytes() + self.content_bytes
+        self.bytes
     }
 
     #[inline]
-    fn find(&self, key: &impl Lookup<Value>) -> Option<Cells> {
-        self.rows.get(key, 0, &LatestSettings::UNLIMITED).copied()
+    fn find(&self, key: &impl Lookup<Value>) -> Option<Extent> {
+        self.index.find(key.key_digest(), |extent| key.is_key(&self.values[extent.start as usize])).copied()
+    }
+
+    #[inline]
+    fn cells(&self, extent: Extent) -> &[Value] {
+        &self.values[extent.start as usize + 1..extent.end as usize]
     }
 
     /// A key's cells, in the order of `columns`. The last ones are left out if they are null.
     #[inline]
     pub fn get(&self, key: &impl Lookup<Value>) -> Option<&[Value]> {
-        self.find(key).map(|cells| &self.cells[cells.start as usize..cells.end as usize])
+        self.find(key).map(|extent| self.cells(extent))
     }
 
     /// The keys from the row with this number on, in the order of the file.
     pub fn keys_from(&self, first: usize) -> impl Iterator<Item = (usize, &Value)> {
-        self.rows.iter_from(first).map(|(place, key, _)| (place, key))
+        let rows = self.starts.iter().enumerate().skip(first);
+        rows.map(|(number, start)| (number, &self.values[*start as usize]))
     }
 }
 
