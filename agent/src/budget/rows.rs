@@ -1,9 +1,9 @@
 //! How large a config's messages and rows can be.
 
+use weir_engine::json::{decoded_bytes, rewritten_bytes};
 use weir_engine::plan::Plan;
 use weir_engine::value::limits::MAX_ROW_BYTES;
 
-use crate::codecs::decoded_bytes;
 use crate::link::wiring::{Arrival, Source, Subscription, Wiring};
 
 /// For the columns that are added to a message, and for a row of `weir_events` or `weir_status`.
@@ -53,30 +53,4 @@ fn json_message_bytes(wiring: &Wiring) -> usize {
 
 fn takes_json(source: &Source) -> bool {
     matches!(&source.arrival, Arrival::Messages(subscription) if subscription.decoder.is_json())
-}
-
-/// The most that JSON grows by being read and written.
-fn rewritten_bytes(json_bytes: usize) -> usize {
-    json_bytes * "100000000000000000000,".len() / "1e20,".len()
-}
-
-#[cfg(test)]
-mod tests {
-    use weir_core::Held;
-    use weir_engine::json;
-
-    use super::*;
-
-    #[test]
-    fn no_value_grows_more_than_is_counted() {
-        let numbers = (0..400).flat_map(|power| [format!("9e{power}"), format!("-1e-{power}")]);
-        let deep = "[".repeat(60) + &"]".repeat(60);
-        let others = ["0", "nan", "{}", "[]", r#"{"":{"":0}}"#, r#""\b\b\b\b\b\b\b\b\b""#, &deep];
-        for element in numbers.chain(others.map(String::from)) {
-            let text = format!("[{}]", vec![element.as_str(); 100].join(","));
-            let value = json::parse(&text).unwrap();
-            assert!(json::to_string(&value).len() <= rewritten_bytes(text.len()), "{element}");
-            assert!(value.heap_bytes() <= decoded_bytes(text.len()), "{element}");
-        }
-    }
 }

@@ -21,11 +21,6 @@ pub const MAX_NAME_BYTES: usize = 1024;
 
 pub const ROW_TOO_LARGE: &str = "a row takes more than 2 MiB of memory";
 
-/// The most memory that so much JSON takes once it is decoded. Arrays within arrays come nearest.
-pub fn decoded_bytes(json_bytes: usize) -> usize {
-    MAX_ROW_BYTES.min(64 * json_bytes)
-}
-
 pub struct Payload<'a> {
     pub topic: &'a str,
     pub bytes: &'a [u8],

@@ -19,9 +19,7 @@ use std::sync::Arc;
 
 use weir_engine::config::item::{Parsed, Section};
 
-pub use self::decode::{
-    DECODING_KEYS, Decoded, Decoder, Payload, Rows, TIME_COLUMN, decoded_bytes, read_decoder,
-};
+pub use self::decode::{DECODING_KEYS, Decoded, Decoder, Payload, Rows, TIME_COLUMN, read_decoder};
 pub use self::encode::{Draft, ENCODING_KEYS, Encoder, Encoding, Unfit, as_text, column, each_column};
 use self::encode::{LARGE_BATCH, append};
 pub use self::flatten::Flattener;

@@ -45,7 +45,7 @@ impl Decoder for SenmlDecoder {
 
     /// A record, and the bases that it sets.
     fn working_bytes(&self, payload_bytes: usize) -> usize {
-        super::decoded_bytes(payload_bytes) + payload_bytes
+        json::decoded_bytes(payload_bytes) + payload_bytes
     }
 
     fn json_bytes(&self, payload_bytes: usize) -> usize {

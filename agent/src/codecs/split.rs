@@ -9,7 +9,7 @@ use weir_engine::json;
 use weir_engine::value::limits::{MAX_ROW_BYTES, MAX_UNNESTED_BYTES};
 use weir_engine::value::{Row, Value};
 
-use super::decode::{ROW_TOO_LARGE, decoded_bytes};
+use super::decode::ROW_TOO_LARGE;
 use super::{Decoder, Payload, Rows};
 
 #[derive(Clone)]
@@ -43,7 +43,7 @@ impl Decoder for SplitDecoder {
 
     /// The rest of the message, as text and as a row.
     fn working_bytes(&self, payload_bytes: usize) -> usize {
-        payload_bytes + decoded_bytes(payload_bytes)
+        payload_bytes + json::decoded_bytes(payload_bytes)
     }
 
     fn json_bytes(&self, payload_bytes: usize) -> usize {

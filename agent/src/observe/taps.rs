@@ -204,7 +204,7 @@ mod tests {
     }
 
     fn with_page() -> Taps {
-        Taps { latest: Some(Latest::default()), ..Taps::default() }
+        Taps { latest: Some(crate::observe::latest::tests::streams(&["first", "second"])), ..Taps::default() }
     }
 
     fn sources<const N: usize>(names: [&str; N]) -> [(&str, StreamKind); N] {
@@ -253,6 +253,17 @@ mod tests {
         offer(&mut taps, 0, 1);
         assert!(a.queue().ended);
         assert_eq!(b.queue().lines, b"{\"ts\":1,\"values\":{\"n\":1}}\n");
+    }
+
+    #[test]
+    fn without_a_page_only_a_tail_wants_rows() {
+        let mut taps = Taps::default();
+        taps.set_streams(sources(["a"]));
+        taps.set_time(5000);
+        assert!(!taps.wants(0));
+        let tail = taps.open_tail("a").unwrap();
+        offer(&mut taps, 0, 1);
+        assert!(!tail.queue().lines.is_empty() && taps.taps[0].recent.is_empty());
     }
 
     #[test]

@@ -25,7 +25,7 @@ pub const ROLLED_BACK: &str = "the last commit was not whole, and was rolled bac
     numbers are used again";
 
 const STORE_FILE: &str = "weir.redb";
-const WAL_FILE: &str = "weir.wal";
+pub const WAL_FILE: &str = "weir.wal";
 const RESERVE_FILE: &str = "reserve";
 /// Deleting rows needs room too, so this much is held back for a full disk.
 const RESERVE_BYTES: u64 = 1 << 20;

@@ -146,6 +146,12 @@ impl Store {
         let logs = Log::load_all(stored)?;
         // It fits a signed 32-bit column at the receiver.
         let (format, epoch) = found.unwrap_or_else(|| (0, fastrand::u32(1..1 << 31)));
+        if format == 1
+            && let content @ [_, ..] = &table.wal_content()?[..]
+        {
+            // Format 1 has no log. This one is of a store that an older version has set aside without it.
+            disk.keep_state(disk::WAL_FILE, content)?;
+        }
         if format < FORMAT {
             // Every version reads the epoch first, so this is what makes an older one refuse the store.
             table.set(epoch_key, &epoch)?;

@@ -121,6 +121,10 @@ impl KeyValues {
         self.wal.bytes()
     }
 
+    pub fn wal_content(&self) -> Result<Vec<u8>, Error> {
+        self.wal.content()
+    }
+
     /// Commits through the log. Gives false if the commit must be a fold.
     pub fn log(&mut self) -> Result<bool, Error> {
         let Open::Changes(open) = &mut self.open else { return Ok(false) };

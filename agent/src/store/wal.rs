@@ -81,6 +81,13 @@ impl Wal {
         offset(self.head.pages)
     }
 
+    /// The file as it is, up to the size that a log can have.
+    pub fn content(&self) -> Result<Vec<u8>, Error> {
+        let mut content = vec![0; self.file.len()?.min(super::WAL_BYTES) as usize];
+        self.file.read(0, &mut content)?;
+        Ok(content)
+    }
+
     /// Reads the whole file, since only a later commit tells damage from the end of the log.
     fn replay(&mut self) -> Result<Replayed, Error> {
         let file_pages = whole_pages(self.file.len()?);

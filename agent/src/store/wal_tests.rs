@@ -97,6 +97,23 @@ fn the_notice_of_a_torn_commit_is_not_given_again_after_the_next_fold() {
 }
 
 #[test]
+fn a_log_beside_a_store_of_format_1_is_kept_since_it_belongs_to_another() {
+    let (newer, _store) = after_commits(3);
+    let log = newer.image(FileId::Wal);
+    let disk = TestDisk::holding_both(super::tests::small_image(1), log.clone());
+    let mut store = open(&disk).unwrap();
+    append(&mut store, 0, 0..1);
+    store.commit().unwrap();
+    assert_eq!(disk.kept(), [("weir.wal".into(), log)].into());
+    let whole = TestDisk::holding_both(newer.image(FileId::Redb), disk.kept()["weir.wal"].clone());
+    assert_eq!(queued(&open(&whole).unwrap(), 0).len(), 30);
+
+    let alone = TestDisk::holding(super::tests::small_image(1));
+    open(&alone).unwrap();
+    assert!(alone.kept().is_empty());
+}
+
+#[test]
 fn a_wiped_log_and_that_of_another_store_are_refused() {
     let [disk, other] = [(); 2].map(|()| {
         let (disk, mut store) = after_commits(1);

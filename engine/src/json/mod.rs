@@ -3,6 +3,7 @@
 //! The reader is our own because it reads an unquoted `nan` as null, counts the memory of what it builds,
 //! and is faster than serde_json at skipping the columns that nothing reads.
 
+mod growth;
 mod layout;
 mod read;
 mod scan;
@@ -11,6 +12,7 @@ mod write;
 use std::fmt;
 use std::ops::Range;
 
+pub use self::growth::{decoded_bytes, rewritten_bytes};
 pub use self::layout::Layout;
 use self::read::Reader;
 pub use self::write::{RowWriter, to_string, write_number, write_row, write_value};

@@ -171,4 +171,4 @@ impl Latest {
 }
 
 #[cfg(test)]
-mod tests;
+pub mod tests;

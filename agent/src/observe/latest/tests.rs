@@ -2,7 +2,7 @@ use weir_engine::value::{Row, Value};
 
 use super::*;
 
-fn streams(names: &[&str]) -> Latest {
+pub fn streams(names: &[&str]) -> Latest {
     let stream = |name: &&str| StreamValues {
         name: name.to_string(),
         is_source: true,
