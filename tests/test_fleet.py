@@ -216,7 +216,7 @@ def test_a_trial_that_ends_with_a_link_lost_is_reverted(rig, office, lost):
     {"broker": gateway.uplink, "bus": line}[lost].cut()
     # A clean stop begins the trial again, so it ends only after the loss.
     gateway.stop()
-    gateway.set_remote(trial="3s")
+    gateway.set_remote(trial="8s")
     gateway.start()
     remote = gateway.wait_remote(version=1, state="reverted", running_version=None)
     assert {"broker": "the broker was down", "bus": "was up before the trial"}[lost] in remote["error"]

@@ -147,6 +147,31 @@ def test_a_filter_on_small_messages_stays_under_its_small_ceiling(rig):
     assert sum(size for name, size in counted(agent).items() if name != "program code") < 7.7 * KIB * KIB
 
 
+@pytest.mark.parametrize(("columns", "sinks"), [(16, 24), (1000, 0)])
+def test_long_topics_in_columns_stay_under_the_ceiling(rig, columns, sinks):
+    field, cloud = Broker(rig, "field"), Broker(rig, "cloud")
+    uplink = Relay(rig, cloud)
+    uplink.cut()
+    source = sensors(field, max_message=64, topic_columns={f"c{n}": 1 for n in range(columns)})
+    outputs = [mqtt_sink(f"up{n}", "sensors", max_message="1KiB") for n in range(sinks)]
+    agent = Agent(rig, source, cloud.table(url=uplink.url), *outputs, memory="1GiB").start()
+    field.wait_subscribed("sensors/#")
+    Flood(rig, field, "sensors/" + '"' * 8000).send([{"v": 1}] * 5)
+    wait_taken(agent, 5)
+    agent.wait_for(lambda: all(sink["backlog_rows"] == 5 for sink in agent.status()["sinks"]), "a commit")
+    assert_within_ceiling(agent)
+
+
+def test_a_long_list_in_sql_stays_under_the_ceiling_through_reloads(rig):
+    sql = f"SELECT v FROM sensors WHERE v IN ({','.join('1' * 30_000)})"
+    agent = Agent(rig, sensors(Broker(rig, "field"), max_message=64), rule("r", sql)).start()
+    agent.status()
+    for count in range(1, 7):
+        agent.reload()
+        agent.wait_logged("reloaded", count)
+    assert_within_ceiling(agent)
+
+
 @pytest.mark.parametrize(
     "sql",
     [

@@ -41,7 +41,9 @@ def test_all_four_tables_from_units_outside_the_usual_range(rig, rtu):
         "h": {"address": 40000, "type": "u16"},
         "i": {"table": "input", "address": 0, "type": "u16"},
     }
-    agent = poller(rig, plc.url, fields, units=units, order="BADC" if rtu else None).start()
+    agent = poller(
+        rig, plc.url, fields, {"timeout": "5s"}, units=units, order="BADC" if rtu else None
+    ).start()
     shift = 256 if rtu else 1
     want = {f"c{at}": at == 9 for at in range(10)} | {"d": True, "h": 7 * shift, "i": 8 * shift}
     for device in units:

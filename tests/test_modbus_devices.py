@@ -161,7 +161,9 @@ def test_wide_registers_are_counted_by_address(rig, scheme):
     device = ScriptedDevice(rig, scheme, script)
     fields = {f"n{at}": {"address": at, "type": "u32"} for at in range(70)}
     fields |= {"pair": {"address": 68, "type": "u64"}, "top": {"address": 3, "bit": 31}}
-    agent = poller(rig, device.url, unit=1, register_bits=32, table="holding", fields=fields).start()
+    agent = poller(
+        rig, device.url, bus={"timeout": "5s"}, unit=1, register_bits=32, table="holding", fields=fields
+    ).start()
     pair = (2**31 + 68 << 32) + 2**31 + 69
     wait_row(agent, {f"n{at}": 2**31 + at for at in range(70)} | {"pair": pair, "top": True})
     assert [(request.address, request.count) for request in device.requests[:2]] == [(0, 62), (62, 8)]

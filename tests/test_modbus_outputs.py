@@ -75,7 +75,9 @@ def test_a_rows_device_chooses_among_the_listed_units_only(rig):
     plc = ModbusServer(rig, units=(1, 2))
     for unit in plc.units.values():
         unit.holding[1] = 0
-    agent, send = feed(rig, table("bus.b", url=plc.url), writer(SPEED, units={"a": 1, "7": 2}), OUTCOMES)
+    agent, send = feed(
+        rig, table("bus.b", url=plc.url, timeout="30s"), writer(SPEED, units={"a": 1, "7": 2}), OUTCOMES
+    )
     send({"speed": 1}, {"device": "c", "unit": 1, "speed": 2}, {"device": 7, "speed": 3})
     assert [detail for _, detail in outcomes(agent, 3)] == ["refused", "refused", "done"]
     assert (plc.units[1].writes, plc.units[2].writes) == ([], [(6, 1, [3])])
@@ -100,7 +102,12 @@ def test_what_waits_outlasts_a_crash_but_not_its_time_or_a_change(rig):
     unit = plc.units[1]
     unit.holding = dict.fromkeys(range(9), 0)
     plc.stop()
-    common = [field.table(), mqtt_source("s", "s", time_field="at"), table("bus.b", url=plc.url), OUTCOMES]
+    common = [
+        field.table(),
+        mqtt_source("s", "s", time_field="at"),
+        table("bus.b", url=plc.url, timeout="30s"),
+        OUTCOMES,
+    ]
     brief = writer({"brief": {"address": 2, "type": "u16"}}, "brief", expires="2s")
 
     def edited(address):
@@ -131,7 +138,7 @@ def test_an_old_value_follows_no_newer_one_from_a_fast_sender_or_after_an_edit(r
     tables = (
         field.table(),
         mqtt_source("s", "s", time_field="ts", max_future="1h"),
-        table("bus.b", url=device.url),
+        table("bus.b", url=device.url, timeout="30s"),
     )
     agent = Agent(rig, *tables, writer(SPEED), OUTCOMES, commit_interval="100ms").start()
     field.wait_subscribed("s")

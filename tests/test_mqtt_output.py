@@ -69,6 +69,7 @@ def test_rows_for_a_denied_topic_are_kept_while_the_others_flow(rig):
     send(*rows)
     assert received(receiver, 100) == rows[::2]
     wait_error(agent, "up", "denied the publish to shut: not authorised")
+    wait_counted(agent, "up", "backlog_rows", 199)
     status = link(agent, "up")
     assert (status["health"]["state"], status["backlog_rows"], status["set_aside"]) == ("down", 199, 0)
 

@@ -32,9 +32,11 @@ def wait_drained(agent):
 def test_a_cap_on_messages_in_flight_forces_commits_and_is_named(rig, cap):
     field = QuirkyBroker(rig, "field", cap=cap)
     agent = Agent(rig, field.table(), mqtt_source("s", "s"), file_sink("s"), commit_interval="1h").start()
+    # The commit that stores the subscription must not take a part of the first messages.
+    agent.wait_logged("field is up")
+    agent.status()
     field.send("s", numbered(20 * cap))
     assert wait_written(agent, "s", 20 * cap) == numbered(20 * cap)
-    # The first messages may ride on the commit that stores the subscription.
     assert link(agent, "field")["counters"]["forced_commits"] in (19, 20)
     agent.wait_logged(f"it sends only {cap} messages unacknowledged")
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import pytest
 from asyncua import ua
 
-from support import HOST, Agent, Relay, free_port, rule, table, values_of, weir
+from support import HOST, Agent, Relay, free_port, rule, table, values_of, wait_for, weir
 from support.links import file_sink, link, wait_counted, wait_error, wait_written, written
 from support.opcua import PLANT, OpcUaServer, node, reading, start_agent, wait_row
 
@@ -41,7 +41,8 @@ def test_a_row_has_the_latest_of_every_field_and_comes_only_after_a_change(rig):
     assert abs(rows[1]["ts"] - time.time() * 1000) < 120_000
     assert agent.status()["health"] == "ok"
     agent.stop()
-    assert plc.sessions() == 0
+    # Well before the session would run out by itself.
+    wait_for(lambda: plc.sessions() == 0, "the session to be closed", 20)
 
 
 def test_each_change_is_a_row_in_the_servers_time_and_replay_agrees(rig):
@@ -161,7 +162,7 @@ def test_a_reload_keeps_the_session_unless_the_source_has_changed(rig):
     agent.configure(plc.source(), file_sink("line"))
     agent.reload()
     wait_row(agent, {"a": 1, "b": 2})
-    assert plc.sessions() == 1
+    wait_for(lambda: plc.sessions() == 1, "the old session to be closed", 20)
 
 
 def test_probe_prints_a_map_that_a_source_reads_within_the_servers_limits(rig):

@@ -182,11 +182,12 @@ def test_a_dead_bus_is_one_problem_that_leads_to_its_devices_also_on_a_phone(sit
     )
     site.sensor.publish("sensors/a", {"celsius": "warm"})
     site.main.stop()
+    # A device that had answered a part of its poll is down only after the next.
+    browser.wait_text('.box.error[data-id="stream meters"]', "meters")
     browser.wait_text("#problems .error", "with 40 devices")
     browser.wait_text("#problems .warning", "rule shed")
     assert len(browser.texts("#problems .error")) == 1
     assert site.is_in_view('#problems a[href="#stream=shed"]')
-    assert browser.texts('.box.error[data-id="stream meters"]')
     assert browser.run("document.documentElement.scrollWidth") == 360
 
     site.click('#problems a[href="#device=meters%2Fm2"]')

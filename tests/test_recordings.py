@@ -209,3 +209,29 @@ def test_autumns_repeated_hour_in_a_log_of_local_times_is_two_hours():
     sql = "SELECT sum(n) AS n FROM s GROUP BY TumblingWindow(hh, 1)"
     done = weir("query", "--time-field", "t", "--time-zone", "Europe/Berlin", sql, input=log)
     assert [row["n"] for row in from_lines(done.stdout)] == [1, 2, 3, 1]
+
+
+@pytest.mark.parametrize(
+    ("text", "first", "said"),
+    [
+        ("k;v\n" + "a;1.234\n" * 300 + "b;987,5\n", {"k": "a", "v": 1.234}, "may group thousands"),
+        ("k;v\na;1.234\nb;987,5\n", {"k": "a", "v": 1234}, ""),
+        ("k;v\na;1,234\nb;987\n", {"k": "a", "v": 1.234}, ""),
+        ("k\tv\na\t1,234\nb\t987\n", {"k": "a", "v": 1.234}, "may group thousands"),
+        ("k,v\na,1.234\nb,987\n", {"k": "a", "v": 1.234}, ""),
+        ("k,v\n1,a,5\n2,b,6\n", {"column_1": 1, "k": "a", "v": 5}, "as R writes it"),
+        ("ts,v\n1700000000000,21.5,0\n1700000001000,22.5,0\n", None, "line 2"),
+        ("ts,v\n2026-03-01 10:00,21.5,0\n2026-03-01 11:00,22.5,0\n", None, "line 2"),
+    ],
+    ids=range(8),
+)
+def test_a_guess_that_would_change_the_numbers_is_never_silent(text, first, said):
+    done = weir("query", "SELECT * FROM s", input=text)
+    assert next(iter(from_lines(done.stdout)), None) == first
+    assert said in done.stderr and bool(done.stderr) == bool(said)
+
+
+def test_a_row_with_no_time_does_not_put_off_a_heartbeat():
+    text = "ts,x\n2025-01-01 00:00,1\n,1\n2025-01-01 02:00,1\n2025-01-01 02:30,1\n"
+    done = weir("query", "--time-field", "ts", "SELECT deadband(x, 5, '1h') AS d FROM s", input=text)
+    assert [row["d"] for row in from_lines(done.stdout)] == [True, False, True, False]

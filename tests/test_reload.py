@@ -31,7 +31,7 @@ def reload(agent):
 
 
 def test_reloads_under_load_keep_state_and_links_and_lose_or_double_nothing(rig):
-    field, cloud, plc = Broker(rig, "field"), Broker(rig, "cloud"), ModbusServer(rig)
+    field, cloud, plc = Broker(rig, "field", "log_type unsubscribe"), Broker(rig, "cloud"), ModbusServer(rig)
     links = inlet, uplink, bus = Relay(rig, field), Relay(rig, cloud), Relay(rig, plc)
     receiver = Client(rig, cloud, "#")
     plc.units[1].holding[0] = 1
@@ -59,10 +59,11 @@ def test_reloads_under_load_keep_state_and_links_and_lose_or_double_nothing(rig)
         else:
             extra.unlink(missing_ok=True)
         reload(agent)
+        # Each subscription and each unsubscription is logged. Without this wait, the two might cancel out.
+        field.wait_subscribed("more/#", turn)
     load.join()
     assert_rows(receiver.wait_rows("total", 4000), [{"total": n} for n in itertools.accumulate(values)])
     assert receiver.wait_rows("total_polls", 1)[0] == {"n": 1}
-    field.wait_subscribed("more/#", 3)
     Flood(rig, field, "more/1").send([{"v": 1}])
     agent.wait_for(lambda: stream_status(agent, "more")["rows_in"], "a row of the new source")
     assert [link.connections for link in links] == [1, 1, 1]

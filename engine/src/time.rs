@@ -214,7 +214,13 @@ impl TimeFormat {
         }
         let pieces = temporal::Pieces::parse(text).ok()?;
         let civil = pieces.date().to_datetime(pieces.time().unwrap_or_default());
-        self.resolve(civil, pieces.to_numeric_offset())
+        let offset = pieces.to_numeric_offset();
+        // No zone is so far behind, or behind by a quarter of an hour. This is an interval, as in 08:00-08:15.
+        let behind_ms = offset.map_or(0, |offset| -1000 * i64::from(offset.seconds()));
+        if behind_ms > 24 * HALF_HOUR_MS || behind_ms.max(0) % HALF_HOUR_MS != 0 {
+            return None;
+        }
+        self.resolve(civil, offset)
     }
 
     fn read_written(&self, text: &str) -> Option<i64> {
@@ -223,11 +229,19 @@ impl TimeFormat {
     }
 
     fn read_pattern(&self, pattern: &str, text: &str) -> Option<i64> {
-        let parts = strtime::parse(pattern, text).ok()?;
+        let Ok(parts) = strtime::parse(pattern, text) else { return self.read_end_of_day(pattern, text) };
         match parts.timestamp() {
             Some(instant) => Some(instant.as_millisecond()),
             None => self.resolve(parts.to_datetime().ok()?, parts.offset()),
         }
+    }
+
+    /// Meters date a day's last interval 24:00, which no pattern takes.
+    fn read_end_of_day(&self, pattern: &str, text: &str) -> Option<i64> {
+        let (before, after) = text.split_once("24:00")?;
+        let parts = strtime::parse(pattern, format!("{before}00:00{after}")).ok()?;
+        let start = parts.to_datetime().ok().filter(|civil| *civil == civil.start_of_day())?;
+        self.resolve(start.tomorrow().ok()?, parts.offset())
     }
 
     fn resolve(&self, civil: jiff::civil::DateTime, offset: Option<jiff::tz::Offset>) -> Option<i64> {

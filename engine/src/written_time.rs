@@ -119,6 +119,15 @@ mod tests {
     }
 
     #[test]
+    fn a_pattern_takes_the_end_of_a_day() {
+        let format = TimeFormat::default().with_format("%d.%m.%Y %H:%M:%S").unwrap();
+        let read = |text| format.read(&Value::text(text));
+        assert_eq!(read("01.03.2026 24:00:00"), parse_iso("2026-03-02T00:00Z"));
+        assert_eq!(read("01.03.2026 24:00:01"), None);
+        assert_eq!(read("01.03.2026 25:24:00"), None);
+    }
+
+    #[test]
     fn a_time_in_doubt_is_not_read() {
         for text in [
             "01/02/2024",
@@ -131,6 +140,8 @@ mod tests {
             "13.03.2026 10:00:00-10:15:00",
             "13.03.2026 10:00 - 10:15",
             "13.03.2026-05:00",
+            "2026-03-13 08:00-08:15",
+            "2026-03-13 14:00-15:00",
             "13.03.2026 10:00:00 IST",
             "13.03.2026 10",
         ] {

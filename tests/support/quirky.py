@@ -181,10 +181,13 @@ class QuirkyBroker:
                 self._socket.close()
 
     def _send_waiting(self):
+        # In one write, since a pause between them would look like a smaller cap.
+        frames = b""
         while self._waiting and len(self._in_flight) < self.cap:
             topic, payload = self._waiting.popleft()
             packet_id = min(set(range(1, len(self._in_flight) + 2)) - self._in_flight.keys())
             head = struct.pack(f">H{len(topic)}sH", len(topic), topic.encode(), packet_id)
             self._in_flight[packet_id] = head + self._properties() + payload
-            if self.delivers:
-                self._write(_frame(0x32, self._in_flight[packet_id]))
+            frames += _frame(0x32, self._in_flight[packet_id])
+        if frames and self.delivers:
+            self._write(frames)

@@ -50,10 +50,17 @@ class Relay:
                 return
             for end in (near, far):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            back = threading.Thread(target=_pump, args=(far, near, lambda: self._passes_replies), daemon=True)
+            back = threading.Thread(target=self._pass_replies, args=(far, near), daemon=True)
             back.start()
             _pump(near, far, lambda: self._passes_requests)
+            _hang_up(far)
             back.join()
+
+    def _pass_replies(self, far, near):
+        _pump(far, near, lambda: self._passes_replies)
+        # A silent link loses the peer's hang-up too.
+        if self._passes_replies:
+            _hang_up(near)
 
 
 def _pump(source, target, passes):
@@ -61,7 +68,6 @@ def _pump(source, target, passes):
         while data := source.recv(1 << 16):
             if passes():
                 target.sendall(data)
-    _hang_up(target)
 
 
 def _hang_up(end):

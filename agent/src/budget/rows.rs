@@ -24,6 +24,10 @@ impl RowSizes {
     pub fn of(wiring: &Wiring, plan: &Plan) -> RowSizes {
         let limits = wiring.subscriptions().map(|(_, subscription)| subscription.max_message_bytes);
         let message_bytes = limits.max().unwrap_or(0);
+        let topics = wiring.subscriptions().map(|(_, subscription)| subscription.topics.column_bytes());
+        let topic_bytes = topics.max().unwrap_or(0);
+        let adds_columns =
+            topic_bytes > 0 || wiring.sources.iter().any(|source| !source.spec.added_columns.is_empty());
         let mut sizes = RowSizes {
             message_bytes,
             json_message_bytes: json_message_bytes(wiring),
@@ -32,10 +36,11 @@ impl RowSizes {
         };
         if wiring.sources.iter().all(takes_json) {
             sizes.decoded_bytes = MAX_ROW_BYTES.min(decoded_bytes(message_bytes) + ADDED_BYTES);
-            if plan.has_only_filters() {
+            if plan.has_only_filters() && !adds_columns {
                 sizes.written_bytes = sizes.written_bytes.min(rewritten_bytes(message_bytes) + ADDED_BYTES);
             }
         }
+        sizes.decoded_bytes += topic_bytes;
         sizes
     }
 }

@@ -287,8 +287,8 @@ impl Track {
                     continue;
                 }
                 Next::End => {
-                    if let Some(warning) = self.recording.warning() {
-                        note(printable(&warning));
+                    for warning in self.recording.warnings() {
+                        note(format!("warning: {}", printable(&warning)));
                     }
                     self.arrives_ms = None;
                     return Ok(true);

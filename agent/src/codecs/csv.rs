@@ -69,7 +69,7 @@ impl Decoder for CsvDecoder {
             let Some(names) = &names else {
                 let header = Sampled::new(record.line, cells_of(record).map(String::from).collect());
                 is_lone_data = header.has_data();
-                names = Some(name_columns(&header, &[]));
+                names = Some(name_columns(&header, false));
                 return;
             };
             is_lone_data = false;

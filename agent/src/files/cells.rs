@@ -57,13 +57,34 @@ pub fn is_number(cell: &str) -> bool {
 pub struct Cells {
     /// What the user said, or else the first evidence.
     mark: Option<DecimalMark>,
-    /// Whether commas separate the cells, which makes a decimal comma less likely.
-    comma_separated: bool,
+    separator: u8,
+    /// The first cell that could be either of two numbers while no mark was known, and the mark that it was given.
+    guess: Option<(String, DecimalMark)>,
 }
 
 impl Cells {
     pub fn new(mark: Option<DecimalMark>, separator: u8) -> Cells {
-        Cells { mark, comma_separated: separator == b',' }
+        Cells { mark, separator, guess: None }
+    }
+
+    /// Looks ahead for the decimal mark.
+    pub fn learn_from<'a>(&mut self, cells: impl Iterator<Item = &'a String>) {
+        for cell in cells {
+            let _value = self.read(cell);
+        }
+        self.guess = None;
+    }
+
+    /// Tells of a guess that a later number has proved wrong, or that goes against the custom of the separator.
+    pub fn doubt(&self) -> Option<String> {
+        let (cell, guessed) = self.guess.as_ref()?;
+        let customary = if self.separator == b';' { DecimalMark::Comma } else { DecimalMark::Point };
+        (*guessed != self.mark.unwrap_or(customary)).then(|| {
+            format!(
+                "has numbers such as {cell}, whose mark was read as a decimal mark and may group thousands; \
+                 pass --decimal comma or --decimal point"
+            )
+        })
     }
 
     /// `None` for NaN and the infinities. An error if the cell could be either of two numbers.
@@ -81,8 +102,15 @@ impl Cells {
             (Some(point), Some(comma), _) if point == comma => point,
             (Some(point), Some(_), Some(DecimalMark::Point)) => point,
             (Some(_), Some(comma), Some(DecimalMark::Comma)) => comma,
-            (Some(point), Some(_), None) if cell.contains('.') => point,
-            (Some(_), Some(comma), None) if !self.comma_separated => comma,
+            (Some(point), Some(_), None) if cell.contains('.') => {
+                self.guess.get_or_insert_with(|| (cell.into(), DecimalMark::Point));
+                point
+            }
+            // Between commas a decimal comma is less likely.
+            (Some(_), Some(comma), None) if self.separator != b',' => {
+                self.guess.get_or_insert_with(|| (cell.into(), DecimalMark::Comma));
+                comma
+            }
             (Some(_), Some(_), None) => {
                 return Err(format!("{cell} may have a decimal comma or a thousands comma"));
             }

@@ -160,14 +160,21 @@ pub fn count_subheadings(rows: &[&Sampled], headings: &[Sampled]) -> usize {
     if are_headings { count } else { 0 }
 }
 
-/// Makes the names unique, and gives one to each column that has none.
-pub fn name_columns(header: &Sampled, rows: &[&Sampled]) -> Vec<Text> {
-    // R writes no name, and no separator, for its column of row names.
+/// Whether the rows begin with a name of their own, for which R writes no heading and no separator.
+pub fn has_row_names(header: &Sampled, rows: &[&Sampled]) -> bool {
     let is_one_wider =
         |row: &&&Sampled| row.width == header.width + 1 && row.cells.len() > header.cells.len();
+    // A time is what the first heading names. The cell with no heading is then the last.
+    let is_name = |cell: &String| {
+        !is_time(cell) && (!is_number(cell) || cell.parse::<u32>().is_ok_and(|n| n < 1 << 30))
+    };
     let mut firsts = HashSet::new();
-    let has_row_names = 2 * rows.iter().filter(is_one_wider).count() > rows.len()
-        && rows.iter().all(|row| firsts.insert(&row.cells[0]));
+    2 * rows.iter().filter(is_one_wider).count() > rows.len()
+        && rows.iter().all(|row| is_name(&row.cells[0]) && firsts.insert(&row.cells[0]))
+}
+
+/// Makes the names unique, and gives one to each column that has none.
+pub fn name_columns(header: &Sampled, has_row_names: bool) -> Vec<Text> {
     let mut written: Vec<&str> = header.cells.iter().map(String::as_str).collect();
     written.resize(header.width, "");
     if has_row_names {

@@ -18,7 +18,7 @@ use weir_engine::value::columns::Columns;
 use weir_engine::value::{Row, Text};
 
 pub use self::cells::{Cells, DecimalMark};
-use self::encoding::{Encoding, UTF_8};
+use self::encoding::Encoding;
 pub use self::headings::{Sampled, name_columns};
 use self::input::InputBuffer;
 use self::objects::Objects;
@@ -141,14 +141,10 @@ impl Recording {
         if let Format::Undecided(_) = self.format { Ok(Next::Drained) } else { self.next(row) }
     }
 
-    /// Says so if the encoding had to be guessed.
-    pub fn warning(&self) -> Option<String> {
-        let Format::Csv(table) = &self.format else { return None };
-        let guess = table.encoding.filter(|encoding| *encoding != UTF_8)?.name();
-        Some(format!(
-            "warning: {} is not UTF-8, and was read as {guess}; --encoding names another",
-            self.name
-        ))
+    /// What had to be guessed so far.
+    pub fn warnings(&self) -> Vec<String> {
+        let Format::Csv(table) = &self.format else { return Vec::new() };
+        table.guesses().iter().map(|guess| format!("{} {guess}", self.name)).collect()
     }
 
     /// Waits for more input, but no longer than `patience` if that is given.

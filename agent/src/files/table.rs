@@ -8,7 +8,7 @@ use weir_engine::value::{Row, Text};
 use super::cells::Cells;
 use super::csv::{Fed, Reader, Record, separators};
 use super::encoding::{self, Encoding, UTF_8};
-use super::headings::{Sampled, count_subheadings, find_header, is_annotation, name_columns};
+use super::headings::{Sampled, count_subheadings, find_header, has_row_names, is_annotation, name_columns};
 use super::input::InputBuffer;
 use super::{CsvOptions, MAX_RECORD_BYTES, Next, SAMPLE_BYTES, SAMPLE_PATIENCE};
 
@@ -19,11 +19,12 @@ const MAX_TITLES: usize = 8;
 pub struct CsvRows {
     reader: Reader,
     /// Unknown for as long as all is ASCII.
-    pub encoding: Option<&'static Encoding>,
+    encoding: Option<&'static Encoding>,
     cells: Cells,
     pub names: Vec<Text>,
     /// Those of the first table, where exports with different columns were joined.
     first_names: Vec<Text>,
+    has_row_names: bool,
     header_line: u64,
     /// The header and the lines above it, which come again where exports were joined.
     headings: Vec<Sampled>,
@@ -81,12 +82,10 @@ impl CsvRows {
         let headings: Vec<Sampled> = above.take(1 + MAX_TITLES).cloned().collect();
         let (subheadings, rows) = below.split_at(count_subheadings(&below, &headings));
         let mut cells = Cells::new(options.decimal, separator);
-        for cell in rows.iter().flat_map(|record| &record.cells) {
-            // Only to learn the decimal mark.
-            let _ = cells.read(cell);
-        }
+        cells.learn_from(rows.iter().flat_map(|record| &record.cells));
+        let has_row_names = header.is_some_and(|header| has_row_names(header, rows));
         let names: Vec<Text> = match header {
-            Some(header) => name_columns(header, rows),
+            Some(header) => name_columns(header, has_row_names),
             None => options.columns.iter().map(Text::new).collect(),
         };
         Ok(Some(CsvRows {
@@ -95,12 +94,29 @@ impl CsvRows {
             cells,
             first_names: names.clone(),
             names,
+            has_row_names,
             header_line,
             headings,
             subheadings: subheadings.iter().copied().cloned().collect(),
             previous: Previous::Heading,
             starts_with_data: 2 * rows.iter().filter(|row| row.has_data_at(0)).count() >= rows.len(),
         }))
+    }
+
+    /// What had to be guessed so far. Each follows the file's name.
+    pub fn guesses(&self) -> Vec<String> {
+        let mut guesses = Vec::new();
+        if let Some(encoding) = self.encoding.filter(|encoding| *encoding != UTF_8) {
+            guesses
+                .push(format!("is not UTF-8, and was read as {}; --encoding names another", encoding.name()));
+        }
+        if self.has_row_names {
+            let guess = "has a cell more in its rows than in its header, which was taken to be the first, as R \
+                writes it; if it is another, add its heading";
+            guesses.push(guess.into());
+        }
+        guesses.extend(self.cells.doubt());
+        guesses
     }
 
     /// The line on which the latest record starts.
@@ -164,7 +180,7 @@ impl CsvRows {
         if self.previous == Previous::Annotation {
             let header = sampled(record, self.encoding);
             if !header.has_data() && header.cells.len() > 1 {
-                self.names = name_columns(&header, &[]);
+                self.names = name_columns(&header, false);
                 self.previous = Previous::Heading;
                 return true;
             }
@@ -181,7 +197,7 @@ impl CsvRows {
         if self.starts_with_data && self.first_names.first().is_some_and(|name| name.as_bytes() == first) {
             let header = sampled(record, self.encoding);
             if !header.has_data() {
-                self.names = name_columns(&header, &[]);
+                self.names = name_columns(&header, false);
                 self.previous = Previous::Heading;
                 return true;
             }

@@ -43,6 +43,7 @@ impl Recording {
         if skipped > MAX_NAMED_LINES {
             warnings.push(place.error(format!("{skipped} lines of {} are skipped in all", self.name)));
         }
+        warnings.extend(self.warnings().into_iter().map(|warning| place.error(warning)));
         Ok(if let Format::Csv(table) = self.format { table.names } else { Vec::new() })
     }
 }

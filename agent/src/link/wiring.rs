@@ -101,6 +101,9 @@ pub trait Topics: Send + Sync {
     fn patterns(&self) -> Vec<&str>;
 
     fn add_columns(&self, topic: &str, row: &mut Row);
+
+    /// The most memory that those columns take.
+    fn column_bytes(&self) -> usize;
 }
 
 pub struct Sink {

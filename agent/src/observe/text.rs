@@ -7,6 +7,9 @@ use unicode_width::UnicodeWidthStr;
 use weir_engine::diagnostic::printable;
 use weir_engine::units::format_duration;
 
+/// A longer cell pushes the rest of its own line aside, and widens no other.
+const MAX_PADDED_WIDTH: usize = 200;
+
 /// A length of time, to the second.
 pub fn span(milliseconds: u64) -> String {
     format_duration(Duration::from_secs(milliseconds / 1000))
@@ -51,11 +54,14 @@ impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let widest =
             |column| self.rows.iter().filter_map(|row| row.get(column)).map(|c: &String| c.width()).max();
-        let widths: Vec<usize> = (0..self.right_aligned.len()).filter_map(widest).collect();
+        let widths: Vec<usize> = (0..self.right_aligned.len())
+            .filter_map(widest)
+            .map(|width| width.min(MAX_PADDED_WIDTH))
+            .collect();
         for row in &self.rows {
             let mut line = String::new();
             for ((cell, width), right) in row.iter().zip(&widths).zip(&self.right_aligned) {
-                let padding = " ".repeat(width - cell.width());
+                let padding = " ".repeat(width.saturating_sub(cell.width()));
                 line.extend(if *right { [&padding, cell, "  "] } else { [cell, &padding, "  "] });
             }
             writeln!(f, "{}", line.trim_end())?;
@@ -67,6 +73,14 @@ impl fmt::Display for Table {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn one_long_cell_does_not_pad_every_line() {
+        let mut table = Table::new(["NOTE", "N"]);
+        table.row(["x".repeat(20_000), "1".into()]);
+        let widths: Vec<usize> = table.to_string().lines().map(str::len).collect();
+        assert_eq!(widths, [203, 20_003]);
+    }
 
     #[test]
     fn columns_line_up_around_wide_and_control_characters() {

@@ -52,6 +52,11 @@ impl<V: Datum> Deadband<V> {
         has_moved || is_due
     }
 
+    /// The time of the last value that passed.
+    pub fn passed_ms(&self) -> i64 {
+        self.passed_ms
+    }
+
     /// Follows a step back of the clock, which would otherwise put the next heartbeat off by as much.
     pub fn realign(&mut self, now: i64) {
         self.passed_ms = self.passed_ms.min(now);

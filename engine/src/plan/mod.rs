@@ -221,7 +221,7 @@ impl Plan {
     }
 
     /// What the engine needs beside the streams' `memory_bytes` and the row that it is given: the plan,
-    /// unsaved journals, and either evaluation along the costliest chain or the largest snapshot.
+    /// parsing the largest query, unsaved journals, and either evaluation along the costliest chain or the largest snapshot.
     /// `message_bytes` is the largest `max_message`.
     pub fn working_bytes(&self, message_bytes: usize) -> usize {
         let message_columns = (message_bytes / SHORTEST_COLUMN_BYTES + ADDED_COLUMNS).min(MAX_COLUMNS);
@@ -247,6 +247,7 @@ impl Plan {
         let snapshot = self.streams.iter().filter(is_saved).map(|stream| stream.memory_bytes).max();
         let journals = if snapshot.is_some() { 2 * JOURNAL_BUDGET_BYTES } else { 0 };
         let transient = chains.into_iter().chain(snapshot).max().unwrap_or(0);
-        total.saturating_add(journals).saturating_add(transient)
+        let parsing = self.streams.iter().map(|stream| stream.parsing_bytes).max().unwrap_or(0);
+        total.saturating_add(journals).saturating_add(transient).saturating_add(parsing)
     }
 }

@@ -74,6 +74,8 @@ pub struct Stream {
     pub resident_bytes: usize,
     /// What it takes only while a row passes through it.
     pub passing_bytes: usize,
+    /// What it takes only while it is planned, as it is again at a reload.
+    pub parsing_bytes: usize,
 }
 
 /// Where a stream's windows close.
@@ -136,6 +138,7 @@ impl Stream {
             memory_bytes: 0,
             resident_bytes: 0,
             passing_bytes: 0,
+            parsing_bytes: 0,
         }
     }
 

@@ -97,8 +97,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let read = pump(&mut recording, &plan, &mut engine, &mut printer, &mut watch);
     printer.flush().and(read)?;
     drop(printer);
-    if let Some(warning) = recording.warning() {
-        note(printable(&warning));
+    for warning in recording.warnings() {
+        note(format!("warning: {}", printable(&warning)));
     }
     watch.warn();
     account(&engine, &plan, "raise --memory")

@@ -21,7 +21,7 @@ use tokio::time::{Instant, Sleep, sleep, timeout};
 use weir_engine::units::format_duration;
 
 pub use self::dial::Dialer;
-pub use self::packet::{Grant, Incoming, PACKET_OVERHEAD_BYTES, Publish, Reason, Will};
+pub use self::packet::{Grant, HEAD_BYTES, Incoming, PACKET_OVERHEAD_BYTES, Publish, Reason, Will};
 use self::packet::{Reader, Writer};
 use super::config::{Broker, Version};
 use crate::link::net::Transport;
@@ -35,7 +35,7 @@ const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
 pub fn memory_bytes(broker: &Broker, read_bytes: usize, write_bytes: usize) -> u64 {
     // A growing buffer doubles.
     crate::link::net::memory_bytes(broker.tls.as_ref())
-        + 2 * (READ_BYTES + packet::HEAD_BYTES + read_bytes + write_bytes) as u64
+        + 2 * (READ_BYTES + HEAD_BYTES + read_bytes + write_bytes) as u64
 }
 
 /// Why a connection ended, or never began.

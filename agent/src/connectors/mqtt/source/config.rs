@@ -9,6 +9,7 @@ use weir_engine::value::{Row, Value};
 
 use crate::codecs::{TIME_COLUMN, read_decoder};
 use crate::config::Context;
+use crate::connectors::mqtt::client::HEAD_BYTES;
 use crate::connectors::mqtt::config::{Broker, Version, read_qos};
 use crate::connectors::mqtt::topic;
 use crate::link::wiring::{Arrival, Source, Subscription, Topics};
@@ -134,6 +135,12 @@ impl Topics for MqttSource {
 
     fn patterns(&self) -> Vec<&str> {
         self.filters.iter().flat_map(|filter| topic::patterns(filter)).collect()
+    }
+
+    fn column_bytes(&self) -> usize {
+        // Each may be the whole of a topic, which can take the room of the payload too.
+        let topic_bytes = usize::from(u16::MAX).min(HEAD_BYTES + self.max_message_bytes);
+        self.topic_columns.len() * topic_bytes
     }
 
     fn add_columns(&self, topic: &str, row: &mut Row) {

@@ -107,6 +107,11 @@ pub fn plan_bytes(stage: &Stage) -> usize {
     2048 + 256 * stage.nodes + joined_rows + zone + stage.pattern_bytes + wide_rows + spare_frames + bands
 }
 
+/// The tokens, the tree and the normal form of a query.
+pub fn parsing_bytes(stages: &[Stage]) -> usize {
+    stages.iter().map(|stage| 384 * stage.nodes).sum()
+}
+
 /// The most that one row's expressions may build, and the most that one output row may take.
 pub fn row_bytes(cap_bytes: usize) -> usize {
     MAX_ROW_BYTES.max(cap_bytes)

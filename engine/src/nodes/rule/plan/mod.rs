@@ -160,6 +160,7 @@ impl RulePlan {
         compiled.lookups.dedup();
         stream.lookups = compiled.lookups;
         stream.passing_bytes = budget::passing_bytes(&plan.stages, spec.memory_bytes);
+        stream.parsing_bytes = budget::parsing_bytes(&plan.stages);
         plan.describe(stream, planner);
         Ok(plan)
     }

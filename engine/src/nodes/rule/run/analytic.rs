@@ -175,8 +175,9 @@ impl Analytic {
                     return Ok(Value::Bool(false));
                 }
                 let band = functions::band(&*env.value(width)?)?;
-                let time = env.frame.stamp.ms;
                 Ok(Value::Bool(table.with(key, limit, losses, |deadband| {
+                    // The arrival of a row with no time may be years after the times of the others.
+                    let time = if env.frame.has_time { env.frame.stamp.ms } else { deadband.passed_ms() };
                     if time <= moment.wall_ms {
                         deadband.realign(moment.wall_ms);
                     }
