@@ -7,13 +7,13 @@ fn main() {
     if var("PROFILE").as_deref() != Ok("release") {
         return;
     }
-    link_with("layout.ld");
+    // They become one file, since zig takes only the last that it is given.
+    let mut script = include_str!("linker/layout.ld").to_owned();
     // The start-up code of a static C library refers to the unwind tables.
     if var("CARGO_CFG_TARGET_ENV").as_deref() == Ok("gnu") {
-        link_with("no-unwind-tables.ld");
+        script += include_str!("linker/no-unwind-tables.ld");
     }
-}
-
-fn link_with(script: &str) {
-    println!("cargo::rustc-link-arg-bins=-T{}/linker/{script}", env!("CARGO_MANIFEST_DIR"));
+    let path = format!("{}/weir.ld", var("OUT_DIR").expect("cargo sets it"));
+    std::fs::write(&path, script).expect("cargo's folder is writable");
+    println!("cargo::rustc-link-arg-bins=-T{path}");
 }
