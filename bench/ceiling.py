@@ -4,22 +4,16 @@ import json
 import signal
 import subprocess
 from collections.abc import Iterator
-from pathlib import Path
 
 import jobs
 import live
-from harness import MIB, Figure, weir
+from harness import MIB, Figure, resident_mib, weir
 from peers import Site
 
 
 def counted_mib(site: Site) -> dict[str, float]:
     report = json.loads(subprocess.check_output([weir(), "check", "--json", "--config", site.config]))
     return {part["name"]: part["bytes"] / MIB for part in report["memory_parts"]}
-
-
-def resident_code_mib(pid: int) -> float:
-    fields = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
-    return int(fields["RssFile"].split()[0]) / 1024
 
 
 def against_use() -> Iterator[Figure]:
@@ -34,7 +28,7 @@ def against_use() -> Iterator[Figure]:
             site.status()
             agent.send_signal(signal.SIGHUP)
             site.wait_logged("weir", "reloaded")
-            parts, resident = counted_mib(site), resident_code_mib(agent.pid)
+            parts, resident = counted_mib(site), resident_mib(agent.pid, "RssFile")
         if job == "filter":
             ceiling = sum(parts.values())
             work = "The ceiling of a filter on messages of up to 16 KiB, with no page"

@@ -48,9 +48,13 @@ def cpu_seconds(pid: int) -> float:
     return time.clock_gettime(~pid << 3 | 2)
 
 
-def peak_rss_mib(pid: int) -> float:
+def resident_mib(pid: int, field: str) -> float:
     fields = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
-    return int(fields["VmHWM"].split()[0]) / 1024
+    return int(fields[field].split()[0]) / 1024
+
+
+def peak_rss_mib(pid: int) -> float:
+    return resident_mib(pid, "VmHWM")
 
 
 def wait_until(condition: Callable[[], object], what: str, seconds: float = 60) -> None:

@@ -36,6 +36,13 @@ def wait_taken(agent, count):
     agent.wait_for(taken, f"{count} rows to be taken")
 
 
+def reload_repeatedly(agent, times):
+    agent.status()
+    for count in range(1, times + 1):
+        agent.reload()
+        agent.wait_logged("reloaded", count)
+
+
 def counted(agent):
     parts = json.loads(agent.command("check", "--json").stdout)["memory_parts"]
     return {part["name"]: part["bytes"] for part in parts}
@@ -165,10 +172,7 @@ def test_long_topics_in_columns_stay_under_the_ceiling(rig, columns, sinks):
 def test_a_long_list_in_sql_stays_under_the_ceiling_through_reloads(rig):
     sql = f"SELECT v FROM sensors WHERE v IN ({','.join('1' * 30_000)})"
     agent = Agent(rig, sensors(Broker(rig, "field"), max_message=64), rule("r", sql)).start()
-    agent.status()
-    for count in range(1, 7):
-        agent.reload()
-        agent.wait_logged("reloaded", count)
+    reload_repeatedly(agent, 6)
     assert_within_ceiling(agent)
 
 
@@ -228,10 +232,7 @@ def test_a_large_config_stays_under_the_ceiling_through_reloads(rig):
         for unit in range(1, 31)
     )
     agent = Agent(rig, table("bus.b", url=f"tcp://{HOST}:{free_port()}"), *sources).start()
-    agent.status()
-    for count in range(1, 9):
-        agent.reload()
-        agent.wait_logged("reloaded", count)
+    reload_repeatedly(agent, 8)
     assert_within_ceiling(agent)
 
 
@@ -245,7 +246,8 @@ def test_the_ceiling_counts_the_code_of_this_very_build(rig):
     # A release build has sections for the features that this config does not use.
     sections = subprocess.check_output(["size", "-A", f"/proc/{agent.process.pid}/exe"], text=True)
     optional = sum(int(line.split()[1]) for line in sections.splitlines() if ".if." in line)
-    assert text + data - optional <= code <= text + data - optional + 2400 * KIB
+    borders = min(optional, 256 * KIB)
+    assert text + data - optional <= code <= text + data - optional + borders + 2100 * KIB
     assert agent.status()["memory"]["rss_bytes"] - data_bytes(agent, "VmRSS") <= code
 
 

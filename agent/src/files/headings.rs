@@ -9,6 +9,9 @@ use weir_engine::value::{Text, Value};
 
 use super::cells::{is_number, word};
 
+/// A count of rows stays under this, and a time in seconds has been over it since 2004.
+const LEAST_EPOCH_S: u32 = 1 << 30;
+
 /// One of the first records.
 #[derive(Clone)]
 pub struct Sampled {
@@ -166,7 +169,7 @@ pub fn has_row_names(header: &Sampled, rows: &[&Sampled]) -> bool {
         |row: &&&Sampled| row.width == header.width + 1 && row.cells.len() > header.cells.len();
     // A time is what the first heading names. The cell with no heading is then the last.
     let is_name = |cell: &String| {
-        !is_time(cell) && (!is_number(cell) || cell.parse::<u32>().is_ok_and(|n| n < 1 << 30))
+        !is_time(cell) && (!is_number(cell) || cell.parse::<u32>().is_ok_and(|n| n < LEAST_EPOCH_S))
     };
     let mut firsts = HashSet::new();
     2 * rows.iter().filter(is_one_wider).count() > rows.len()

@@ -12,11 +12,6 @@ pub struct LatestSettings {
     pub limit_bytes: u64,
 }
 
-impl LatestSettings {
-    /// No value ever goes.
-    pub const UNLIMITED: LatestSettings = LatestSettings { max_age_ms: None, limit_bytes: u64::MAX };
-}
-
 #[derive(Default, Serialize, Deserialize)]
 struct Dated<T> {
     set_ms: i64,

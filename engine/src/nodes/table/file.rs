@@ -17,7 +17,7 @@ use crate::value::{Row, Text, Value, text_heap_bytes};
 
 const MAX_SLIPS: usize = 10;
 /// A row's start, and its share of an index that has just doubled.
-const ROW_BYTES: usize = 28;
+const INDEX_BYTES: usize = 28;
 
 /// All rows lie in one list, each as its key and then its cells, without their names. That halves the
 /// memory, and a lookup finds the cells in the cache once it has compared the key.
@@ -110,7 +110,7 @@ impl FileRows {
         }
         let value_bytes: usize =
             self.values[start..].iter().map(|value| VALUE_BYTES + value.heap_bytes()).sum();
-        self.bytes += ROW_BYTES + value_bytes;
+        self.bytes += INDEX_BYTES + value_bytes;
         let extent = Extent { start: start as u32, end: self.values.len() as u32 };
         self.starts.push(extent.start);
         self.index.insert_unique(digest, extent, |other| self.values[other.start as usize].digest());
