@@ -91,7 +91,8 @@ def test_the_space_of_a_backlog_comes_back_after_its_cap_is_lowered(rig):
 class SmallDisk:
     """A tmpfs in a mount namespace of its own, which outlives the agents that run in it."""
 
-    def __init__(self, rig, size):
+    def __init__(self, rig, size="64m"):
+        """The default is so much more than any test stores that only `fill` makes it tight."""
         self.path = rig.dir / "small"
         self.path.mkdir()
         script = 'mount -t tmpfs -o size="$1" small "$2" && touch "$2/mounted" && exec "$3" -c "$4"'
@@ -120,7 +121,7 @@ def test_a_disk_smaller_than_the_outbox_drops_the_oldest_rows_and_goes_on(rig):
 
 
 def test_a_disk_filled_by_others_costs_no_message_and_counts_none_twice(rig):
-    disk = SmallDisk(rig, "8m")
+    disk = SmallDisk(rig)
     large_state = rule("held", "SELECT cardinality(acc_collect(pad)) FROM sensors", memory="4MiB")
     total = rule("total", "SELECT acc_count(n) AS total FROM sensors WHERE n = 3000")
     plant = Plant(rig, large_state, total, mqtt_sink("totals", "total"), state_dir=disk.inside / "state")
@@ -140,7 +141,7 @@ def test_a_disk_filled_by_others_costs_no_message_and_counts_none_twice(rig):
 
 
 def test_a_disk_that_is_full_at_the_start_is_waited_for(rig):
-    disk = SmallDisk(rig, "8m")
+    disk = SmallDisk(rig)
     disk.fill()
     agent = Agent(rig, state_dir=disk.inside / "state").start()
     agent.wait_logged("the disk is full")
@@ -300,7 +301,7 @@ def test_a_store_deleted_while_running_is_put_back_and_one_deleted_while_stopped
 
 @pytest.mark.parametrize("restarts", [False, True])
 def test_a_backlog_is_shown_and_sent_from_a_full_disk_and_no_row_is_dropped_once_it_has_room(rig, restarts):
-    disk = SmallDisk(rig, "24m")
+    disk = SmallDisk(rig)
     large_state = rule("held", "SELECT cardinality(acc_collect(pad)) FROM sensors", memory="8MiB")
     plant = Plant(rig, large_state, state_dir=disk.inside / "state", memory="96MiB")
     agent = plant.agent
