@@ -265,6 +265,8 @@ def test_a_birth_over_the_brokers_limit_holds_up_no_other_device(rig):
 def test_endless_devices_and_metrics_stay_within_the_ceiling(rig):
     edge = Edge(rig, flatten=True)
     edge.send({"device": "wide", "": [0] * 2500}, {"device": "wider", "": [0] * 12_000})
+    # If these rows were still a backlog, newer ones would go ahead, and this error would be the last.
+    wait_error(edge.agent, "edge", "larger than a message may be")
     edge.send(*({"device": n, "note": "x" * 3000} for n in range(300)), {"device": "wide", "_0": 1})
     edge.wait_shown("wide", _0=1)
     assert wait_counted(edge.agent, "edge", "set_aside", 200) < 300
