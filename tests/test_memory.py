@@ -196,7 +196,7 @@ def test_the_ceiling_has_room_for_the_largest_row_once_a_rule_can_make_rows_grow
     assert store_bytes(sql) > store_bytes("SELECT * FROM (SELECT note AS n FROM sensors WHERE v > 0)")
 
 
-@pytest.mark.timeout(300 + SOAK_MESSAGES // 10_000)
+@pytest.mark.timeout(900 + SOAK_MESSAGES // 10_000)
 def test_memory_is_flat_once_the_caps_are_reached(rig):
     field = Broker(rig, "field")
     agent = Agent(

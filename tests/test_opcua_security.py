@@ -34,7 +34,7 @@ def test_every_policy_and_mode_works_with_a_login_and_one_private_key(rig):
         rig, *(plc.source(name, **keys, **trust) for name, keys in ways.items()), streams=ways
     )
     for name in ways:
-        wait_row(agent, values, name, seconds=240)
+        wait_row(agent, values, name)
     assert stat.S_IMODE((agent.state_dir / "opcua-client.key").stat().st_mode) == 0o600
     shown = {(certificate.public_bytes(Encoding.DER), uri) for certificate, uri in plc.clients}
     assert shown == {((agent.state_dir / "opcua-client.der").read_bytes(), "urn:weir:gw")}

@@ -47,16 +47,14 @@ def start_agent(rig, *sources, streams=("line",)):
     return Agent(rig, *sources, file_sink(list(streams))).start()
 
 
-def wait_row(agent, expected, stream="line", seconds=PATIENCE_S):
+def wait_row(agent, expected, stream="line"):
     """Waits until the latest row has these values, its time, and otherwise only nulls."""
 
     def latest():
         row = [{}, *values_of(written(agent), stream)][-1]
         return {name: value for name, value in row.items() if name != "ts" and value is not None}
 
-    agent.wait_for(
-        lambda: latest() == expected, lambda: f"{expected!r:.300}, and got {latest()!r:.300}", seconds
-    )
+    agent.wait_for(lambda: latest() == expected, lambda: f"{expected!r:.300}, and got {latest()!r:.300}")
 
 
 class OpcUaServer:

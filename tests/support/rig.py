@@ -10,7 +10,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 HOST = "127.0.0.1"
-PATIENCE_S = 60
+# The heaviest waits take 40 s with an unoptimised build, and longer on a busy machine.
+PATIENCE_S = 240
 
 # These lie below the range that the kernel gives to outgoing connections, so a port stays free while a
 # test has its server stopped.
