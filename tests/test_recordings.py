@@ -231,6 +231,24 @@ def test_a_guess_that_would_change_the_numbers_is_never_silent(text, first, said
     assert said in done.stderr and bool(done.stderr) == bool(said)
 
 
+@pytest.mark.parametrize(
+    ("top", "flags", "is_in_doubt"),
+    [
+        ("code,reason,\n", (), True),
+        ("code,reason\n", (), True),
+        ("code,reason,\n", ("--header-line", 1), False),
+        ("code,reason,when\n", (), False),
+        ("Reasons\n# by code, in order\ncode,reason,when\n", (), False),
+    ],
+)
+def test_a_row_of_text_never_becomes_the_header_in_silence(top, flags, is_in_doubt):
+    done = weir("query", *flags, "SELECT * FROM s", input=f"{top}E1,jam,soon\nE2,empty,later\nE3,hot,now\n")
+    if is_in_doubt:
+        assert "line 2 was taken for its header and line 1 for a title" in done.stderr
+    else:
+        assert ([row["code"] for row in from_lines(done.stdout)], done.stderr) == (["E1", "E2", "E3"], "")
+
+
 def test_a_row_with_no_time_does_not_put_off_a_heartbeat():
     text = "ts,x\n2025-01-01 00:00,1\n,1\n2025-01-01 02:00,1\n2025-01-01 02:30,1\n"
     done = weir("query", "--time-field", "ts", "SELECT deadband(x, 5, '1h') AS d FROM s", input=text)

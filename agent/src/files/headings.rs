@@ -142,6 +142,15 @@ pub fn find_header(sample: &[Sampled]) -> Result<&Sampled, String> {
     })
 }
 
+/// The line of a title that may be the header. Above rows of text, only its width tells a header from a row.
+pub fn rival_header(sample: &[Sampled], header: &Sampled, first_row: &Sampled) -> Option<u64> {
+    let is_rival = |title: &&Sampled| {
+        !title.is_remark() && !title.has_data() && 2 * title.cells.len() > header.cells.len()
+    };
+    let mut above = sample.iter().take_while(|record| record.line < header.line);
+    above.find(is_rival).filter(|_| !first_row.has_data()).map(|title| title.line)
+}
+
 /// How many of the rows under the header are further headings, such as units.
 pub fn count_subheadings(rows: &[&Sampled], headings: &[Sampled]) -> usize {
     let starts_over = |row: &&Sampled| headings.iter().any(|heading| heading.cells == row.cells);

@@ -8,7 +8,9 @@ use weir_engine::value::{Row, Text};
 use super::cells::Cells;
 use super::csv::{Fed, Reader, Record, separators};
 use super::encoding::{self, Encoding, UTF_8};
-use super::headings::{Sampled, count_subheadings, find_header, has_row_names, is_annotation, name_columns};
+use super::headings::{
+    Sampled, count_subheadings, find_header, has_row_names, is_annotation, name_columns, rival_header,
+};
 use super::input::InputBuffer;
 use super::{CsvOptions, MAX_RECORD_BYTES, Next, SAMPLE_BYTES, SAMPLE_PATIENCE};
 
@@ -26,6 +28,8 @@ pub struct CsvRows {
     first_names: Vec<Text>,
     has_row_names: bool,
     header_line: u64,
+    /// A line that was taken for a title, and may be the header.
+    rival_line: Option<u64>,
     /// The header and the lines above it, which come again where exports were joined.
     headings: Vec<Sampled>,
     /// The lines between the header and the readings.
@@ -64,17 +68,16 @@ impl CsvRows {
                 For UTF-16 with no byte order mark, pass --encoding utf-16le"
                 .into());
         }
-        let header = match options.header_line {
+        let stated = match options.header_line {
             _ if !options.columns.is_empty() => None,
             Some(line) => {
                 let header = sample.iter().find(|record| record.line == line);
                 Some(header.ok_or(format!("no record starts on line {line}"))?)
             }
-            None => {
-                let named = sample.iter().find(|record| record.names_all(&options.known_columns));
-                Some(named.map_or_else(|| find_header(&sample), Ok)?)
-            }
+            None => sample.iter().find(|record| record.names_all(&options.known_columns)),
         };
+        let is_guessed = stated.is_none() && options.columns.is_empty();
+        let header = if is_guessed { Some(find_header(&sample)?) } else { stated };
         let header_line = header.map_or(0, |header| header.line);
         let below: Vec<_> =
             sample.iter().filter(|record| record.line > header_line && !record.is_remark()).collect();
@@ -84,6 +87,10 @@ impl CsvRows {
         let mut cells = Cells::new(options.decimal, separator);
         cells.learn_from(rows.iter().flat_map(|record| &record.cells));
         let has_row_names = header.is_some_and(|header| has_row_names(header, rows));
+        let rival_line = match (header, rows.first()) {
+            (Some(header), Some(first_row)) if is_guessed => rival_header(&sample, header, first_row),
+            _ => None,
+        };
         let names: Vec<Text> = match header {
             Some(header) => name_columns(header, has_row_names),
             None => options.columns.iter().map(Text::new).collect(),
@@ -96,6 +103,7 @@ impl CsvRows {
             names,
             has_row_names,
             header_line,
+            rival_line,
             headings,
             subheadings: subheadings.iter().copied().cloned().collect(),
             previous: Previous::Heading,
@@ -114,6 +122,13 @@ impl CsvRows {
             let guess = "has a cell more in its rows than in its header, which was taken to be the first, as R \
                 writes it; if it is another, add its heading";
             guesses.push(guess.into());
+        }
+        if let Some(rival) = self.rival_line {
+            guesses.push(format!(
+                "has rows of text, so line {} was taken for its header and line {rival} for a title; \
+                 if line {rival} is the header, add the heading that it lacks",
+                self.header_line
+            ));
         }
         guesses.extend(self.cells.doubt());
         guesses
