@@ -87,6 +87,28 @@ def test_a_table_that_lacks_its_key_or_a_column_is_a_warning(rig):
     assert re.search(r"warning: .*`max_kv`", said)
 
 
+@pytest.mark.parametrize(
+    ("time_field", "window", "reorder", "warning"),
+    [
+        (None, "TumblingWindow(hh, 1)", None, "a result of `sums_a` counts in the period after its own"),
+        ("ts", "TumblingWindow(hh, 1)", "10s", "`reorder` drops a result of `sums_a`"),
+        ("ts", "TumblingWindow(hh, 1)", None, None),
+        (None, "CountWindow(2)", None, None),
+    ],
+)
+def test_a_merge_that_cannot_wait_for_its_windowed_inputs_is_a_warning(
+    rig, time_field, window, reorder, warning
+):
+    said = check(
+        rig,
+        mqtt_source("a", "a", time_field="ts"),
+        mqtt_source("b", "b", time_field=time_field),
+        *(rule(f"sums_{s}", f"SELECT sum(v) AS v FROM {s} GROUP BY TumblingWindow(hh, 1)") for s in "ab"),
+        rule("joined", f"SELECT sum(v) AS v FROM sums_a, sums_b GROUP BY {window}", reorder=reorder),
+    )
+    assert warning in said if warning else "sums_a" not in said
+
+
 def test_the_keys_that_a_table_lacks_are_counted(rig):
     assert "keys that a table lacked: 1 (the first is `7`)" in query(rig, REGISTER.encode()).stderr
 

@@ -10,6 +10,7 @@ pub mod expr;
 mod guard;
 mod identity;
 pub mod join;
+mod merges;
 mod names;
 pub mod numbers;
 mod runs;
@@ -126,6 +127,7 @@ impl RulePlan {
                 spec.name.place.error("the system's time zone cannot be found, so ZONE 'local' is UTC");
             planner.warnings.push(warning.help("name the zone, or set /etc/localtime and install tzdata"));
         }
+        planner.warnings.extend(merges::warning(spec, &stages, planner));
         let event_time = planner.inputs().all(|input| input.event_time);
         let names = stages[stages.len() - 1].output_names();
         let plan = RulePlan {
