@@ -108,7 +108,10 @@ impl CsvDecoder {
             });
             fits
         };
-        likeliest.iter().copied().find(fits_header).unwrap_or(likeliest[0])
+        // Split at its decimal commas, a line that lacks a cell may have the header's width by chance.
+        let has_decimal_commas = self.decimal == Some(DecimalMark::Comma) && likeliest[0] != b',';
+        let mut candidates = likeliest.iter().copied().filter(|it| !(has_decimal_commas && *it == b','));
+        candidates.find(fits_header).unwrap_or(likeliest[0])
     }
 }
 
@@ -169,6 +172,14 @@ mod tests {
             assert_decodes(NAMED, payload, &want);
         }
         assert_decodes("format = 'csv'\nheader = 'v'", "21,5", &[r#"{"v":21.5}"#]);
+    }
+
+    #[test]
+    fn a_short_line_is_not_split_at_its_decimal_commas() {
+        let source = "format = 'csv'\nheader = ['t', 'h', 'p']\ndecimal = 'comma'";
+        for payload in ["21,5;40,2", "21,5\t40,2", "21,5;40,2;"] {
+            assert_decodes(source, payload, &[r#"{"t":21.5,"h":40.2}"#]);
+        }
     }
 
     #[test]
