@@ -18,6 +18,7 @@ from support import (
     mqtt_source,
     rule,
     table,
+    wait_for,
 )
 from support.load import Flood, sensors, sink_status, stream_status
 
@@ -178,13 +179,16 @@ def test_systemd_hears_of_readiness_status_reload_watchdog_and_stop(rig, prefix)
     manager.settimeout(60)
 
     def hear(*words):
-        message = ""
-        while not all(word in message for word in words):
+        def is_next():
             message = manager.recv(4096).decode()
+            return all(word in message for word in words)
+
+        wait_for(is_next, f"a notification with {words}")
 
     field = Broker(rig, "field")
     field.stop()
-    environment = os.environ | {"NOTIFY_SOCKET": address, "WATCHDOG_USEC": "600000"}
+    # The socket queues ten messages, so a faster beat would crowd one out if this process stalled.
+    environment = os.environ | {"NOTIFY_SOCKET": address, "WATCHDOG_USEC": "3000000"}
     agent = Agent(rig, sensors(field)).start(env=environment)
     hear("READY=1")
     hear("down", "STATUS=", "field")
