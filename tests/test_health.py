@@ -86,6 +86,6 @@ def test_a_message_that_would_outlast_the_watchdog_is_cut_short_and_counted(rig)
     agent = Agent(rig, field.table(), mqtt_source("s", "s/#"), *slow, memory="1GiB").start()
     field.wait_subscribed("s/#")
     Client(rig, field).publish("s/a", [{"v": n} for n in range(15_000)])
-    agent.wait_for(lambda: "10 s of CPU time" in agent.log(), "the limit")
+    agent.wait_logged("10 s of CPU time")
     source = stream_status(agent, "s")
     assert source["rows_in"] + source["failed"] == 15_000 and source["failed"] > 0
