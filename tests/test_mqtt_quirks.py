@@ -46,7 +46,8 @@ def test_an_equal_message_under_a_reused_id_is_new_after_a_crash(rig):
     sources = mqtt_source("s", "s"), mqtt_source("other", "other")
     agent = Agent(rig, field.table(), *sources, file_sink("*")).start()
     field.send("s", [1] * 5)
-    wait_for(lambda: field.pings and not field.unacknowledged(), "the acknowledgements and a ping")
+    # A longer wait would take the ping of the keep-alive for it.
+    wait_for(lambda: field.pings and not field.unacknowledged(), "the acknowledgements and a ping", 60)
     # Its commit also stores what the ping's answer, which came before it, has shown.
     field.send("other", [2])
     wait_written(agent, "other", 1)

@@ -143,7 +143,8 @@ def test_rows_become_devices_and_typed_metrics(rig, version):
     edge.send({"device": "m0", "n": -1, "at": now_ms() - 60_000})
     edge.wait_history("n", [-1])
     assert edge.host.shows("m0")["n"] == 570
-    edge.agent.wait_for(lambda: link(edge.agent, "edge")["backlog_rows"] == 0, "an empty backlog")
+    # Sent rows stay in the outbox for two minutes, and are no backlog meanwhile.
+    edge.agent.wait_for(lambda: link(edge.agent, "edge")["backlog_rows"] == 0, "an empty backlog", 60)
     edge.agent.stop()
     wait_for(lambda: not edge.host.follow().is_online, "NDEATH")
 
